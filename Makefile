@@ -2,31 +2,37 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test lint docs benchmark
+.PHONY: demo test test-long lint docs benchmark
+.PRECIOUS: $(VENV)/has-%
 
-demo: $(VENV)/installed
+demo: $(VENV)/has-backends
 	$(BIN)/python examples/hospitals.py output
 
-test: $(VENV)/installed
-	$(BIN)/python -m pytest -n auto
+test: $(VENV)/has-test
+	$(BIN)/python -m pytest -n auto -m "not long"
 
-lint: $(VENV)/installed
+test-long: $(VENV)/has-test
+	$(BIN)/python -m pytest -n auto -m long
+
+lint: $(VENV)/has-lint
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-docs: $(VENV)/installed
+docs: $(VENV)/has-docs
 	$(BIN)/mkdocs build
 
-benchmark: $(VENV)/installed
-	$(BIN)/python -m pip install --quiet --editable ".[benchmarks]"
+benchmark: $(VENV)/has-benchmarks
 	mkdir -p output
 	$(BIN)/python benchmarks/speed.py --plot output/speed.png
 	$(BIN)/python benchmarks/gradients.py
 	$(BIN)/python benchmarks/chains.py
 
-$(VENV)/installed: pyproject.toml
+$(BIN)/python:
 	$(PYTHON) -m venv $(VENV)
-	$(BIN)/python -m pip install --quiet --editable ".[dev]"
+
+# Each target installs only its own extra.
+$(VENV)/has-%: pyproject.toml | $(BIN)/python
+	$(BIN)/python -m pip install --quiet --editable ".[$*]"
 	touch $@

@@ -75,8 +75,8 @@ def main():
     ):
         model = ub.model(declare)()
         ours, theirs = (draws_a_second(by(model, method), model) for by in (natively, by_pymc))
-        cells = f"{ours:,.0f} | {theirs:,.0f} | {ours / theirs:.0f}"
-        print(f"| {model.name.replace('_', ' ')} | {method} | {cells} |", flush=True)
+        elements = f"{ours:,.0f} | {theirs:,.0f} | {ours / theirs:.0f}"
+        print(f"| {model.name.replace('_', ' ')} | {method} | {elements} |", flush=True)
 
 
 if __name__ == "__main__":

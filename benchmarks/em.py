@@ -18,7 +18,7 @@ from unibayes import dist
 RUNS = 3
 REPEATS = 3
 # Columns, components, the standard deviation of their means, and the tolerance for each row.
-# scikit-learn's default is 1e-3; it needs 1e-8 to come near the peak.
+# scikit-learn's default is 1e-3; it needs 1e-8 to come near the mode.
 CASES = ((1, 2, 1.5, 1e-3), (1, 2, 1.5, 1e-8), (2, 3, 2.0, 1e-3), (10, 5, 1.0, 1e-3))
 
 
@@ -70,9 +70,9 @@ def main(rows):
     print("columns components tolerance  unibayes  scikit-learn  ratio  log likelihood gained")
     for width, count, spread, tol in CASES:
         y = simulate(rows, width, count, spread)
-        (a, height), (b, other) = (medians(f, y, count, tol) for f in (ours, theirs))
+        (a, log_density), (b, other) = (medians(f, y, count, tol) for f in (ours, theirs))
         times = f"{a:7.2f} s {b:11.2f} s {b / a:6.1f}"
-        print(f"{width:7} {count:10} {tol:9.0e} {times} {height - other:22.3f}", flush=True)
+        print(f"{width:7} {count:10} {tol:9.0e} {times} {log_density - other:22.3f}", flush=True)
 
 
 if __name__ == "__main__":

@@ -88,8 +88,8 @@ def main():
     print("|---|--:|--:|--:|--:|--:|--:|")
     for name, case in ((name, make()) for name, make in CASES.items()):
         times = ours(ub.model(case.ours)(), 500), of_pymc(case.pymc, 500), of_jax(case.numpyro, 500)
-        cells = [*(f"{t[1] * 1e6:.1f}" for t in times), *(f"{t[0]:.2f}" for t in times)]
-        print(f"| {name} | {' | '.join(cells)} |", flush=True)
+        elements = [*(f"{t[1] * 1e6:.1f}" for t in times), *(f"{t[0]:.2f}" for t in times)]
+        print(f"| {name} | {' | '.join(elements)} |", flush=True)
     print("\n| Model | Rows | Unknowns | Gradient, µs | Scratch space, kB |\n|---|--:|--:|--:|--:|")
     for model, few in (
         (varying_intercepts, 500),
@@ -100,8 +100,8 @@ def main():
             _, seconds, scratch = ours(
                 model(rows, unknowns), 500 if model is normal_regression else 2 * 10**6 // rows
             )
-            cells = f"{rows:,} | {unknowns:,} | {seconds * 1e6:,.1f} | {scratch / 1e3:,.0f}"
-            print(f"| {model.__name__.replace('_', ' ')} | {cells} |", flush=True)
+            elements = f"{rows:,} | {unknowns:,} | {seconds * 1e6:,.1f} | {scratch / 1e3:,.0f}"
+            print(f"| {model.__name__.replace('_', ' ')} | {elements} |", flush=True)
 
 
 if __name__ == "__main__":

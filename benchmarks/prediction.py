@@ -2,7 +2,7 @@
 
 Both predict the same rows of a multilevel regression from the same draws. Each run is a fresh
 process, timed from the model's definition, so compiling is included and imports are not. Memory is
-the growth of the process's peak, as a multiple of the result. The first round fills PyTensor's
+the growth of the process's mode, as a multiple of the result. The first round fills PyTensor's
 disk cache, so the best round is reported.
 """
 

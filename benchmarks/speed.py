@@ -1,6 +1,6 @@
 """Effective draws a second, beside other samplers: `python benchmarks/speed.py --help`.
 
-Each cell is a fresh process that runs 4 chains of 1,000 warm-up and 1,000 kept draws, twice. The
+Each element is a fresh process that runs 4 chains of 1,000 warm-up and 1,000 kept draws, twice. The
 first run is timed from the model's definition, so it includes compiling. ESS is the smallest bulk
 ESS of any latent. Run it twice on a quiet machine: the first time fills everyone's disk caches.
 """

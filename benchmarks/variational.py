@@ -1,8 +1,8 @@
 """Seconds until mean-field ADVI reaches a given ELBO, beside PyMC's ADVI and NumPyro's SVI.
 
 Run it as `python benchmarks/variational.py [case ...]`, twice: the first time fills PyMC's disk
-cache. The goal is 1 below the ELBO that unibayes ends at. Each cell is a fresh process, timed after
-its imports, from declaring the model, so it includes compiling.
+cache. The goal is 1 below the ELBO that unibayes ends at. Each element is a fresh process, timed
+after its imports, from declaring the model, so it includes compiling.
 
 unibayes is timed to the end of `infer`, with its restarts, its check and its result. The others get
 the best of three step sizes for Adam, and are stopped as soon as their q reaches the goal. That is
@@ -21,7 +21,7 @@ import numpy as np
 from speed_models import CASES
 
 import unibayes as ub
-from unibayes.variational.normal import Normal, balanced_noise
+from unibayes.algorithms.advi.family import Normal, balanced_noise
 from unibayes_native.target import Target
 
 SHORTFALL = 1.0

@@ -1,37 +1,30 @@
 """Write a Bayesian model once, and run it on the native engine, PyMC or NumPyro."""
 
 from unibayes import dist, gaussian, kernels, math
-from unibayes.analytic import conjugate, marginalize
-from unibayes.checks import agreement, crosscheck
-from unibayes.checks.calibrating import calibrate
-from unibayes.checks.covering import coverage
-from unibayes.checks.divergence import kl_divergence
-from unibayes.checks.risks import risk
-from unibayes.decision import decide, estimate, interval
-from unibayes.diagnostics import diagnose
-from unibayes.dist.information import fisher_information
+from unibayes.algorithms.integration.integrate import integrate
+from unibayes.algorithms.partition import log_partition
+from unibayes.algorithms.two_sample import mmd
+from unibayes.analysis.checks.agreement import agreement
+from unibayes.analysis.checks.coverage import coverage
+from unibayes.analysis.checks.crosscheck import crosscheck
+from unibayes.analysis.checks.kl_divergence import kl_divergence
+from unibayes.analysis.checks.risk import risk
+from unibayes.analysis.checks.sbc import calibrate
+from unibayes.analysis.compare import compare
+from unibayes.analysis.decision.confidence_intervals import confidence_interval
+from unibayes.analysis.decision.credible_intervals import interval
+from unibayes.analysis.decision.decide import decide
+from unibayes.analysis.decision.estimators import estimate
+from unibayes.analysis.evidence.bayes_factor import bayes_factor, evidence
+from unibayes.analysis.evidence.bic import bic
+from unibayes.analysis.prediction.predict import predict
+from unibayes.analysis.prediction.responsibilities import responsibilities
+from unibayes.analysis.report.figures import plots
+from unibayes.analysis.report.page import report
+from unibayes.dist.fisher_information import fisher_information
 from unibayes.engine import backends
-from unibayes.engine.requests import (
-    ABC,
-    ADVI,
-    CAVI,
-    EM,
-    MAP,
-    MLE,
-    MMD,
-    NCE,
-    NUTS,
-    SMC,
-    ContrastiveDivergence,
-    EmpiricalBayes,
-    Exact,
-    Gibbs,
-    Importance,
-    Laplace,
-    Metropolis,
-    Rejection,
-    ScoreMatching,
-)
+from unibayes.engine import requests as _requests
+from unibayes.engine.requests import *
 from unibayes.errors import (
     CheckpointError,
     DataError,
@@ -42,51 +35,28 @@ from unibayes.errors import (
     UnibayesError,
     UnsupportedError,
 )
-from unibayes.inference import export, infer, log_density, log_likelihood, sample_prior
-from unibayes.inference.recovering import recover
-from unibayes.language import Model, data, deterministic, dim, factor, fix, index, latent, observe
+from unibayes.inference.infer import infer
+from unibayes.inference.queries import export, log_density, log_likelihood, sample_prior
+from unibayes.inference.recover import recover
+from unibayes.language import Model, data, deterministic, dim, factor, index, latent, observe
 from unibayes.language.frozen import frozen
-from unibayes.language.recording import model
-from unibayes.optimization.intervals import confidence_interval
-from unibayes.prediction import predict
-from unibayes.prediction.responsibilities import responsibilities
-from unibayes.reporting import plots, report
+from unibayes.language.recorder import model
+from unibayes.passes.conjugacy.posterior import conjugate
+from unibayes.passes.fix import fix
+from unibayes.passes.marginalize import marginalize
 from unibayes.results import version as _version
-from unibayes.selection import bayes_factor, compare, evidence
-from unibayes.selection.information import bic
-from unibayes.simulated.two_sample import mmd
-from unibayes.unnormalized.partition import log_partition
-from unibayes.weighting.integration import integrate
+from unibayes.results.diagnosis import diagnose
 
 __version__ = _version("unibayes")
 
 __all__ = [
-    "ABC",
-    "ADVI",
-    "CAVI",
-    "EM",
-    "MAP",
-    "MLE",
-    "MMD",
-    "NCE",
-    "NUTS",
-    "SMC",
     "CheckpointError",
-    "ContrastiveDivergence",
     "DataError",
     "DiagnosisWarning",
-    "EmpiricalBayes",
-    "Exact",
-    "Gibbs",
-    "Importance",
     "InferenceError",
-    "Laplace",
-    "Metropolis",
     "Model",
     "ModelError",
     "PluginWarning",
-    "Rejection",
-    "ScoreMatching",
     "UnibayesError",
     "UnsupportedError",
     "agreement",
@@ -136,3 +106,4 @@ __all__ = [
     "risk",
     "sample_prior",
 ]
+__all__ += _requests.__all__

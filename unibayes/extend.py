@@ -1,157 +1,94 @@
-"""All that a plugin may import. See docs/plugins.md."""
+"""All that a plugin needs, beside the names of `unibayes` itself. See docs/plugins.md."""
 
-from unibayes import dist, graph, math, weighting
-from unibayes.analytic import conjugate, why_not_conjugate
-from unibayes.analytic.updates import Update, exact_updates
+from unibayes import dist, graph
+from unibayes.algorithms.abc.diagnosis import faults_of_tolerance
+from unibayes.algorithms.abc.sampler import Approximation, why_no_abc
+from unibayes.algorithms.density_methods import density_methods
+from unibayes.algorithms.weighting.priors import why_prior_cannot_start
+from unibayes.algorithms.weighting.smc_runs import draws_of_runs
+from unibayes.cache import per_model
 from unibayes.density import (
     Coordinates,
     Lowering,
     Starts,
-    Term,
     Unconstrained,
-    log_joint,
     log_orderings,
-    or_minus_infinity,
     shared_code_note,
-    standardize,
     term_of,
     unused_name,
 )
 from unibayes.dist import supports
 from unibayes.engine import (
     API_VERSION,
-    ONE_BLAS_THREAD,
     Backend,
-    Checkpoint,
     Context,
     Draws,
     Method,
     MethodTable,
     Request,
-    Snapshot,
     Unavailable,
     finite_range,
     hookimpl,
     is_installed,
-    per_model,
     refuse_fixed_totals,
     refuse_without_gradients,
 )
-from unibayes.engine.borrowing import compiled_density
-from unibayes.engine.requests import (
-    ABC,
-    ADVI,
-    CAVI,
-    EM,
-    MAP,
-    MLE,
-    MMD,
-    NCE,
-    NUTS,
-    SMC,
-    ContrastiveDivergence,
-    EmpiricalBayes,
-    Exact,
-    Gibbs,
-    Importance,
-    Laplace,
-    Metropolis,
-    Rejection,
-    ScoreMatching,
-)
-from unibayes.errors import InferenceError, ModelError, UnsupportedError
+from unibayes.engine.compiler import LogDensity, compiled_density
+from unibayes.engine.requests import ABC, NUTS, SMC, Gibbs, Metropolis
+from unibayes.errors import InferenceError, UnsupportedError
 from unibayes.graph import Expr
 from unibayes.language import Deterministic, Factor, Latent, Model, Outcome
-from unibayes.limits import require_memory
-from unibayes.optimization import Objective, find_peak, peak_methods
-from unibayes.optimization.em.fitting import expectation_maximization
-from unibayes.optimization.empirical import empirical_bayes
-from unibayes.results import version
-from unibayes.simulated import simulation
-from unibayes.unnormalized import fit_unnormalized, unnormalized_methods
-from unibayes.variational.advi import advi_method, run_advi
-from unibayes.variational.cavi import cavi_method, run_cavi
+from unibayes.passes.reparameterize import reparameterize
+from unibayes.results import Problem, version
 
 __all__ = [
     "ABC",
-    "ADVI",
     "API_VERSION",
-    "CAVI",
-    "EM",
-    "MAP",
-    "MLE",
-    "MMD",
-    "NCE",
     "NUTS",
-    "ONE_BLAS_THREAD",
     "SMC",
+    "Approximation",
     "Backend",
-    "Checkpoint",
     "Context",
-    "ContrastiveDivergence",
     "Coordinates",
     "Deterministic",
     "Draws",
-    "EmpiricalBayes",
-    "Exact",
     "Expr",
     "Factor",
     "Gibbs",
-    "Importance",
     "InferenceError",
-    "Laplace",
     "Latent",
+    "LogDensity",
     "Lowering",
     "Method",
     "MethodTable",
     "Metropolis",
     "Model",
-    "ModelError",
-    "Objective",
     "Outcome",
-    "Rejection",
+    "Problem",
     "Request",
-    "ScoreMatching",
-    "Snapshot",
     "Starts",
-    "Term",
     "Unavailable",
     "Unconstrained",
     "UnsupportedError",
-    "Update",
-    "advi_method",
-    "cavi_method",
     "compiled_density",
-    "conjugate",
+    "density_methods",
     "dist",
-    "empirical_bayes",
-    "exact_updates",
-    "expectation_maximization",
-    "find_peak",
+    "draws_of_runs",
+    "faults_of_tolerance",
     "finite_range",
-    "fit_unnormalized",
     "graph",
     "hookimpl",
     "is_installed",
-    "log_joint",
     "log_orderings",
-    "math",
-    "or_minus_infinity",
-    "peak_methods",
     "per_model",
     "refuse_fixed_totals",
     "refuse_without_gradients",
-    "require_memory",
-    "run_advi",
-    "run_cavi",
+    "reparameterize",
     "shared_code_note",
-    "simulation",
-    "standardize",
     "supports",
     "term_of",
-    "unnormalized_methods",
     "unused_name",
     "version",
-    "weighting",
-    "why_not_conjugate",
+    "why_no_abc",
+    "why_prior_cannot_start",
 ]

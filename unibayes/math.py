@@ -11,9 +11,9 @@ from unibayes import graph
 from unibayes.errors import DataError, ModelError
 from unibayes.graph import Axes, Expr, Value, as_expr
 from unibayes.graph.arrays import locate, name_of, require_finite
-from unibayes.graph.nests import leaves, nested_like
+from unibayes.graph.nested_tuples import leaves, nested_like
 from unibayes.graph.numbers import elementwise
-from unibayes.graph.rows import inherit_rows
+from unibayes.graph.row_index import inherit_rows
 from unibayes.limits import inside_a_loop
 
 __all__ = [
@@ -138,12 +138,12 @@ def cumsum(x: Value, axis: int | None = None) -> Expr:
 def logsumexp(x: Value, axis: Axes = None, keepdims: bool = False) -> Expr:
     """log(sum(exp(x))), without overflow."""
     x = as_expr(x)
-    peak = graph.apply("detach", x.max(axis, keepdims=True))
-    stretched = [a for a in range(x.ndim) if peak.shape[a] != x.shape[a]]
+    mode = graph.apply("detach", x.max(axis, keepdims=True))
+    stretched = [a for a in range(x.ndim) if mode.shape[a] != x.shape[a]]
     if [x.shape[a] for a in stretched] == [2]:  # A pair needs one exponential, not two.
         total = logaddexp(*(graph.slice_along(x, stretched[0], range(i, i + 1)) for i in (0, 1)))
     else:
-        shift = where(abs(peak) < math.inf, peak, 0.0)
+        shift = where(abs(mode) < math.inf, mode, 0.0)
         total = shift + log(exp(x - shift).sum(axis, keepdims=True))
     return total if keepdims else total.reshape(x.sum(axis).shape)
 

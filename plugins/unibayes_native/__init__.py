@@ -1,33 +1,21 @@
 """The native engine: models compiled to machine code, and samplers of its own."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING
 
 import numpy as np
 
-from unibayes.extend import (
-    NUTS,
-    Expr,
-    Gibbs,
-    Method,
-    MethodTable,
-    Metropolis,
-    Model,
-    hookimpl,
-    log_joint,
-    per_model,
-    refuse_fixed_totals,
-    version,
-)
-from unibayes_native import (
-    exact,
-    integrated,
-    optimize,
-    simulated,
-    unnormalized,
-    variational,
-    weighted,
-)
+from unibayes.algorithms.abc.sampler import why_no_abc
+from unibayes.algorithms.density_methods import density_methods
+from unibayes.cache import per_model
+from unibayes.density import log_joint
+from unibayes.engine import Method, MethodTable, hookimpl, refuse_nothing, requests
+from unibayes.graph import Expr
+from unibayes.language import Model
+from unibayes.results import version
+from unibayes_native import refusals
+from unibayes_native.mmd.estimator import why_no_mmd
+from unibayes_native.unnormalized.samples import why_no_score_matching, why_not_fitted
 
 if TYPE_CHECKING:
     from unibayes_native.compiler import Program
@@ -36,8 +24,21 @@ if TYPE_CHECKING:
 __all__ = ["unibayes_backends"]
 
 
-def _refuse_chain(model: Model, request: Metropolis | Gibbs) -> str | None:
-    return None if getattr(request, "proposal", None) else refuse_fixed_totals(model)
+def _compile(model: Model, *, jacobian: bool = True) -> "Target":
+    from unibayes_native.target import target_of
+
+    return target_of(model, jacobian=jacobian)
+
+
+def _program(inputs: Sequence[Expr], outputs: Sequence[Expr]) -> "Program":
+    from unibayes_native.compiler import Program
+
+    return Program(inputs, outputs)
+
+
+@per_model
+def _log_joint_program(model: Model) -> "Program":
+    return _program([latent.value for latent in model.latents], [log_joint(model)])
 
 
 class Native(MethodTable):
@@ -45,44 +46,41 @@ class Native(MethodTable):
 
     name = "native"
     methods = (
-        Method(NUTS, "unibayes_native.mcmc.nuts"),
-        Method(Metropolis, "unibayes_native.mcmc.metropolis", _refuse_chain),
-        Method(Gibbs, "unibayes_native.mcmc.gibbs", _refuse_chain),
-        *exact.METHODS,
-        *optimize.METHODS,
-        *weighted.METHODS,
-        *variational.METHODS,
-        *integrated.METHODS,
-        *unnormalized.METHODS,
-        *simulated.METHODS,
+        Method(requests.NUTS, "unibayes_native.mcmc.nuts"),
+        Method(requests.Metropolis, "unibayes_native.mcmc.metropolis", refusals.why_no_chain),
+        Method(requests.Gibbs, "unibayes_native.mcmc.gibbs", refusals.why_no_chain),
+        Method(requests.Exact, "unibayes_native.exact", refusals.why_not_exact),
+        *density_methods(_compile),
+        Method(
+            requests.Importance, "unibayes_native.weighted.importance", refusals.why_no_proposal
+        ),
+        Method(requests.Rejection, "unibayes_native.weighted.rejection", refusals.why_no_proposal),
+        Method(requests.SMC, "unibayes_native.weighted.smc", refusals.why_no_particles),
+        Method(requests.CAVI, "unibayes_native.cavi.coordinate_ascent", refusals.why_no_cavi),
+        Method(requests.EM, "unibayes_native.em.multistart", refuse_nothing),
+        Method(requests.EmpiricalBayes, "unibayes_native.empirical_bayes.estimate", refuse_nothing),
+        Method(
+            requests.ScoreMatching,
+            "unibayes_native.unnormalized.score_matching",
+            why_no_score_matching,
+        ),
+        Method(requests.NCE, "unibayes_native.unnormalized.nce", why_not_fitted),
+        Method(
+            requests.ContrastiveDivergence,
+            "unibayes_native.unnormalized.contrastive_divergence",
+            why_not_fitted,
+        ),
+        Method(requests.ABC, "unibayes_native.abc", why_no_abc),
+        Method(requests.MMD, "unibayes_native.mmd.estimator", why_no_mmd),
     )
-    resumable = (NUTS, Metropolis, Gibbs)
+    resumable = (requests.NUTS, requests.Metropolis, requests.Gibbs)
     version = version("unibayes")
+    compile = staticmethod(_compile)
+    program = staticmethod(_program)
 
     def log_density(self, model: Model, point: Mapping[str, np.ndarray]) -> float:
         x = np.concatenate([[], *(np.ravel(point[latent.name]) for latent in model.latents)])
         return float(_log_joint_program(model)(x)[0]) if np.isfinite(x).all() else -np.inf
-
-    def compile(
-        self, model: Model, *, free: Collection[str] | None = None, jacobian: bool = True
-    ) -> "Target":
-        """The model's compiled density over unconstrained coordinates."""
-        from unibayes_native.target import target_of
-
-        return target_of(model, free, jacobian)
-
-    def program(self, inputs: Sequence[Expr], outputs: Sequence[Expr]) -> "Program":
-        """Any expressions, compiled from one flat vector of inputs to one of outputs."""
-        from unibayes_native.compiler import Program
-
-        return Program(inputs, outputs)
-
-
-@per_model
-def _log_joint_program(model: Model) -> "Program":
-    from unibayes_native.compiler import Program
-
-    return Program([latent.value for latent in model.latents], [log_joint(model)])
 
 
 @hookimpl

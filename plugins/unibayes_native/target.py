@@ -6,26 +6,25 @@ from typing import Any
 
 import numpy as np
 
-from unibayes.extend import (
-    Expr,
-    Model,
-    Starts,
-    Unconstrained,
-    graph,
-    or_minus_infinity,
-    per_model,
-)
+from unibayes import graph
+from unibayes.cache import per_model
+from unibayes.density import Starts, Unconstrained, or_minus_infinity
+from unibayes.engine.compiler import LogDensity
+from unibayes.graph import Expr
+from unibayes.language import Model
 from unibayes_native.compiler import Program, simplify, summarize
 
 Values = Mapping[str, np.ndarray]
 
+_NANOSECONDS_WORTH_THREADS = 4e6
 
-class Target:
+
+class Target(LogDensity):
     """log prior + temperature * log likelihood, over flat unconstrained vectors.
 
     Only the `free` latents have coordinates. The values of the others, `fixed`, and the
     temperature are given at each call, so changing them compiles nothing. Without `jacobian` it
-    is the density of the latents themselves, whose peak is the MAP. Each program is compiled on
+    is the density of the latents themselves, whose mode is the MAP. Each program is compiled on
     first use, and any thread may call it.
     """
 
@@ -44,6 +43,13 @@ class Target:
         """The log density and its gradient, at one point or at each row."""
         out = self.gradient_program(self.pack(x, fixed, temperature))
         return out[..., 0][()], out[..., 1:]
+
+    def value(self, rows: np.ndarray) -> np.ndarray:
+        with np.errstate(invalid="ignore"):
+            return np.add(*self.batch(rows))
+
+    def is_worth_threads(self, rows: int) -> bool:
+        return rows * self.gradient_program.work >= _NANOSECONDS_WORTH_THREADS
 
     def batch(self, x: np.ndarray, *, fixed: Values | None = None) -> tuple[np.ndarray, np.ndarray]:
         """The log prior and the log likelihood, at one point or at each row."""

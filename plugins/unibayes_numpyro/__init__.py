@@ -7,16 +7,17 @@ import numpy as np
 from unibayes.extend import (
     NUTS,
     Gibbs,
+    LogDensity,
     Method,
     MethodTable,
     Model,
     Unavailable,
+    density_methods,
     finite_range,
     hookimpl,
     is_installed,
     version,
 )
-from unibayes_numpyro import optimize, variational
 
 __all__ = ["unibayes_backends"]
 
@@ -29,6 +30,12 @@ def _refuse_gibbs(model: Model, request: Gibbs) -> str | None:
     return None
 
 
+def _compile(model: Model, *, jacobian: bool = True) -> LogDensity:
+    from unibayes_numpyro.density import density_of
+
+    return density_of(model, jacobian)
+
+
 class NumPyro(MethodTable):
     """JAX is imported only when something is run, and computes in float64 only for us."""
 
@@ -36,21 +43,21 @@ class NumPyro(MethodTable):
     methods = (
         Method(NUTS, "unibayes_numpyro.mcmc"),
         Method(Gibbs, "unibayes_numpyro.mcmc", _refuse_gibbs),
-        *optimize.METHODS,
-        *variational.METHODS,
+        *density_methods(_compile),
     )
+    compile = staticmethod(_compile)
 
     @property
     def version(self) -> str:
         return version("numpyro")
 
     def log_density(self, model: Model, point: Mapping[str, np.ndarray]) -> float:
-        from unibayes_numpyro.translation import compile_log_joint
+        from unibayes_numpyro.to_numpyro import compile_log_joint
 
         return compile_log_joint(model)(point)
 
     def export(self, model: Model) -> Callable[[], None]:
-        from unibayes_numpyro.translation import Translation
+        from unibayes_numpyro.to_numpyro import Translation
 
         return Translation(model)
 

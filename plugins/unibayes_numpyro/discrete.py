@@ -5,7 +5,7 @@ import numpyro
 import numpyro.distributions as nd
 
 from unibayes.extend import Latent, Lowering, finite_range, shared_code_note, term_of, unused_name
-from unibayes_numpyro.translation import Translation
+from unibayes_numpyro.to_numpyro import Translation
 
 
 class WithCodes(Translation):

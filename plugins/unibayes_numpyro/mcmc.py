@@ -17,12 +17,11 @@ from unibayes.extend import (
     Gibbs,
     Model,
     Starts,
-    UnsupportedError,
     graph,
     per_model,
 )
 from unibayes_numpyro.discrete import WithCodes
-from unibayes_numpyro.translation import Translation
+from unibayes_numpyro.to_numpyro import Translation
 
 _STATISTICS = {
     "energy": "energy",
@@ -34,8 +33,7 @@ _STATISTICS = {
 
 
 def run(model: Model, request: NUTS | Gibbs, context: Context) -> Draws:
-    if context.executor is not None:
-        raise UnsupportedError("The back end 'numpyro' takes no executor; 'native' does.")
+    context.require_no_executor("The back end 'numpyro'")
     rngs = context.generators(request.chains)
     points = Starts(model).draw(rngs, context.init)
     nuts = NUTS(**request.settings)

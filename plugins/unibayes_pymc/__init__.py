@@ -6,19 +6,25 @@ from typing import Any
 import numpy as np
 
 from unibayes.extend import (
+    ABC,
     NUTS,
+    SMC,
     Gibbs,
+    LogDensity,
     Method,
     MethodTable,
     Metropolis,
     Model,
     Unavailable,
+    density_methods,
     hookimpl,
     is_installed,
     refuse_fixed_totals,
+    refuse_without_gradients,
     version,
+    why_no_abc,
+    why_prior_cannot_start,
 )
-from unibayes_pymc import optimize, simulated, variational, weighted
 
 __all__ = ["unibayes_backends"]
 
@@ -29,6 +35,33 @@ def _refuse_chain(model: Model, request: Metropolis | Gibbs) -> str | None:
     return refuse_fixed_totals(model)
 
 
+def _refuse_smc(model: Model, request: SMC) -> str | None:
+    return _refuse_order(model) or refuse_without_gradients(model) or why_prior_cannot_start(model)
+
+
+def _refuse_abc(model: Model, request: ABC) -> str | None:
+    if request.algorithm != "smc" or request.max_simulations is not None:
+        return "it has only SMC-ABC, with no limit on the simulations"
+    if request.epsilon == 0:
+        return "its kernel needs an `epsilon` above zero"
+    if discrete := [latent.name for latent in model.latents if latent.is_discrete]:
+        return f"the latent {discrete[0]!r} is discrete"
+    return _refuse_order(model) or why_no_abc(model, request)
+
+
+def _refuse_order(model: Model) -> str | None:
+    """PyMC starts from draws of its own priors, and takes no notice if they are the wrong ones."""
+    if ordered := [latent.name for latent in model.latents if latent.ordered]:
+        return f"its draws from the prior ignore that {ordered[0]!r} is ordered"
+    return None
+
+
+def _compile(model: Model, *, jacobian: bool = True) -> LogDensity:
+    from unibayes_pymc.density import density_of
+
+    return density_of(model, jacobian)
+
+
 class PyMC(MethodTable):
     """PyMC is imported only when something is run."""
 
@@ -37,23 +70,23 @@ class PyMC(MethodTable):
         Method(NUTS, "unibayes_pymc.mcmc"),
         Method(Metropolis, "unibayes_pymc.mcmc", _refuse_chain),
         Method(Gibbs, "unibayes_pymc.mcmc", _refuse_chain),
-        *optimize.METHODS,
-        *weighted.METHODS,
-        *variational.METHODS,
-        *simulated.METHODS,
+        *density_methods(_compile),
+        Method(SMC, "unibayes_pymc.smc", _refuse_smc),
+        Method(ABC, "unibayes_pymc.abc", _refuse_abc),
     )
+    compile = staticmethod(_compile)
 
     @property
     def version(self) -> str:
         return version("pymc")
 
     def log_density(self, model: Model, point: Mapping[str, np.ndarray]) -> float:
-        from unibayes_pymc.translation import compile_log_joint
+        from unibayes_pymc.to_pymc import compile_log_joint
 
         return compile_log_joint(model)(point)
 
     def export(self, model: Model) -> Any:
-        from unibayes_pymc.translation import Translation
+        from unibayes_pymc.to_pymc import Translation
 
         return Translation(model).pm_model
 

@@ -16,11 +16,10 @@ from unibayes.extend import (
     Metropolis,
     Model,
     Starts,
-    UnsupportedError,
     graph,
     per_model,
 )
-from unibayes_pymc.translation import Translation
+from unibayes_pymc.to_pymc import Translation
 
 _STATISTICS = (
     "energy",
@@ -35,8 +34,7 @@ _translation_of = per_model(Translation)
 
 
 def run(model: Model, request: NUTS | Metropolis | Gibbs, context: Context) -> Draws:
-    if context.executor is not None:
-        raise UnsupportedError("The back end 'pymc' takes no executor; 'native' does.")
+    context.require_no_executor("The back end 'pymc'")
     rngs = context.generators(request.chains)
     points = Starts(model).draw(rngs, context.init)
     translation = _translation_of(model)

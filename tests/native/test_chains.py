@@ -2,7 +2,6 @@
 
 import json
 import runpy
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -12,7 +11,7 @@ import unibayes as ub
 from support.families import COV
 from support.models import counts, schools
 from support.numerics import MOST_STANDARD_ERRORS, assert_moments, build, standard_errors_from
-from support.shared import reference_table
+from support.shared import ROOT, reference_table
 from unibayes import dist
 from unibayes import math as m
 from unibayes_native.mcmc import driver
@@ -295,5 +294,5 @@ def test_chains_that_cannot_leave_a_discrete_value_do_not_look_converged():
 
 
 def test_the_example():
-    example = runpy.run_path(str(Path(__file__).parents[2] / "examples" / "change_point.py"))
+    example = runpy.run_path(str(ROOT / "examples" / "change_point.py"))
     assert example["main"]().verdict == "agree"

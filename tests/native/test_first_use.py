@@ -11,7 +11,7 @@ import sys, arviz, unibayes as ub
 def model():
     ub.latent("x", ub.dist.Normal(0, 1))
 fit = ub.infer(ub.model(model)(), "metropolis", seed=1)
-print(float(fit.posterior["x"].sum()), "unibayes_native.mcmc.building" in sys.modules)
+print(float(fit.posterior["x"].sum()), "unibayes_native.mcmc.numba_build" in sys.modules)
 assert "jaxlib" not in sys.modules
 """
 

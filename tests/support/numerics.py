@@ -17,10 +17,10 @@ def finite_difference(f, x, step=1e-5):
     """The derivative of `f` in each element of `x`, on leading axes."""
     x = np.asarray(x, dtype=float)
     slopes = []
-    for cell in np.ndindex(x.shape):
+    for element in np.ndindex(x.shape):
         h = np.zeros(x.shape)
-        h[cell] = step * max(1, abs(x[cell]))
-        slopes.append((8 * (f(x + h) - f(x - h)) - f(x + 2 * h) + f(x - 2 * h)) / (12 * h[cell]))
+        h[element] = step * max(1, abs(x[element]))
+        slopes.append((8 * (f(x + h) - f(x - h)) - f(x + 2 * h) + f(x - 2 * h)) / (12 * h[element]))
     return np.reshape(slopes, x.shape + np.shape(slopes)[1:])
 
 

@@ -7,7 +7,8 @@ import pytest
 
 import unibayes as ub
 
-SHARED = Path(__file__).parents[3] / "shared"
+ROOT = Path(__file__).parents[2]
+SHARED = ROOT.parent / "shared"
 
 
 def _find(relative):

@@ -1,8 +1,9 @@
 """From a model to its densities: terms, unconstrained coordinates, starts and forward draws."""
 
 from unibayes.density.forward import Settings, draw_outcomes, draw_prior
-from unibayes.density.outcomes import Part, parts_of
-from unibayes.density.starting import Starts
+from unibayes.density.incomplete import Part, parts_of
+from unibayes.density.lowering import Lowering, shared_code_note, unused_name
+from unibayes.density.starts import Starts
 from unibayes.density.terms import (
     Term,
     as_point,
@@ -15,7 +16,6 @@ from unibayes.density.terms import (
     terms,
     why_no_likelihood,
 )
-from unibayes.density.translating import Lowering, shared_code_note, standardize, unused_name
 from unibayes.density.unconstrained import Coordinates, Unconstrained
 
 __all__ = [
@@ -36,7 +36,6 @@ __all__ = [
     "parts_of",
     "require_likelihood",
     "shared_code_note",
-    "standardize",
     "term_of",
     "terms",
     "unused_name",

@@ -9,7 +9,7 @@ import numpy as np
 
 from unibayes import graph
 from unibayes import math as m
-from unibayes.density.outcomes import joined, parts_of
+from unibayes.density.incomplete import joined, parts_of
 from unibayes.dist import Distribution
 from unibayes.dist.base import Rule
 from unibayes.dist.supports import Increasing, all_of
@@ -179,7 +179,7 @@ def explain(model: Model, point: Mapping[str, np.ndarray]) -> str | None:
 
 
 def _where(model: Model, term: Term, bad: np.ndarray) -> str:
-    """The first bad row of a term, counted as in the data, gaps and all."""
+    """The first bad row of a term, counted as in the data, missing values and all."""
     if term.rows is None or not bad.ndim:
         return locate(bad)[1]
     whole = np.zeros(next(x.batch_shape for x in model.outcomes if x.name == term.name), dtype=bool)

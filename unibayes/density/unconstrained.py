@@ -8,10 +8,11 @@ from functools import cached_property
 import numpy as np
 
 from unibayes import graph
+from unibayes.density.noncentered import Noncentered
 from unibayes.density.terms import Term, add_up, density_term, term_of
 from unibayes.dist.transforms import transform_onto
 from unibayes.errors import UnsupportedError
-from unibayes.graph import Expr, as_expr
+from unibayes.graph import Expr
 from unibayes.language import Factor, Latent, Model, Outcome
 
 Values = Mapping[str, np.ndarray]
@@ -33,29 +34,28 @@ class Coordinates:
     """The log prior of the coordinates: the latent's, plus `log_jacobian`."""
 
     @classmethod
-    def of(cls, latent: Latent, *, noncentered: bool | None = None) -> "Coordinates":
+    def of(cls, latent: Latent) -> "Coordinates":
         if latent.is_discrete:
             raise UnsupportedError(f"{latent.name!r} is discrete, so it has no smooth coordinates.")
-        is_standardized = latent.noncentered if noncentered is None else noncentered
-        standard = latent.prior._standardized() if is_standardized else None
-        base = standard.base if standard else latent.prior
-        transform = transform_onto(base.support, latent.ordered)
+        if latent.noncentered:
+            return cls._noncentered(latent)
+        transform = transform_onto(latent.prior.support, latent.ordered)
         free = graph.variable(f"{latent.name}_free", transform.free_shape(latent.shape))
-        z, log_jacobian = transform.constrain(free)
+        value, log_jacobian = transform.constrain(free)
         log_jacobian = log_jacobian.sum()
-        log_prior = density_term(latent, base, z, check_support=False).total() + log_jacobian
-        if standard is None:
-            return cls(
-                latent, free, z, transform.unconstrain(latent.value), log_jacobian, log_prior
-            )
-        rules = Term(latent.name, (), False, log_prior, tuple(latent.prior._open_rules()))
+        log_prior = density_term(latent, latent.prior, value, check_support=False).total()
+        inverse = transform.unconstrain(latent.value)
+        return cls(latent, free, value, inverse, log_jacobian, log_prior + log_jacobian)
+
+    @classmethod
+    def _noncentered(cls, latent: Latent) -> "Coordinates":
+        form = Noncentered.of(latent, latent.name)
+        inner, z = cls.of(form.standard), form.standard.value
+        value, log_jacobian = graph.substitute([form.value, form.log_jacobian], {z: inner.value})
+        (inverse,) = graph.substitute([inner.inverse], {z: form.inverse})
+        log_prior = Term(latent.name, (), False, inner.log_prior, tuple(latent.prior._open_rules()))
         return cls(
-            latent,
-            free,
-            standard.forward(z),
-            transform.unconstrain(standard.inverse(latent.value)),
-            log_jacobian + as_expr(standard.log_jacobian(z)).sum(),
-            rules.total(),
+            latent, inner.free, value, inverse, inner.log_jacobian + log_jacobian, log_prior.total()
         )
 
 
@@ -69,6 +69,7 @@ class Unconstrained:
     def __init__(
         self, model: Model, free: Collection[str] | None = None, jacobian: bool = True
     ) -> None:
+        self.model = model
         names = {model.latent(name).name for name in free} if free is not None else None
         self.fixed = tuple(x for x in model.latents if names is not None and x.name not in names)
         self.blocks = tuple(Coordinates.of(x) for x in model.latents if x not in self.fixed)

@@ -1,86 +1,38 @@
 """Probability distributions: immutable values that work on numbers and in models alike."""
 
-from unibayes.dist.simulator import Simulator
-from unibayes.dist.unnormalized import Unnormalized
-from unibayes.dist.base import Distribution
-from unibayes.dist.bounded import Beta, Uniform
-from unibayes.dist.categories import Categorical, OrderedLogistic
-from unibayes.dist.counts import (
-    Bernoulli,
-    BetaBinomial,
-    Binomial,
-    DiscreteUniform,
-    NegativeBinomial,
-    Poisson,
-)
-from unibayes.dist.custom import Custom
-from unibayes.dist.jeffreys import Jeffreys, Reference
-from unibayes.dist.markov import Markov
-from unibayes.dist.matrices import InverseWishart, LKJCholesky, Wishart
-from unibayes.dist.mixture import Mixture
-from unibayes.dist.objective import Flat
-from unibayes.dist.positive import (
-    Exponential,
-    Gamma,
-    HalfCauchy,
-    HalfNormal,
-    HalfStudentT,
-    InverseGamma,
-    LogNormal,
-    Lomax,
-    Pareto,
-    Weibull,
-)
-from unibayes.dist.real import Cauchy, Gumbel, Laplace, Logistic, Normal, StudentT
-from unibayes.dist.truncated import Truncated
-from unibayes.dist.vectors import Dirichlet, DirichletMultinomial, Multinomial, MvNormal, MvStudentT
-from unibayes.dist.zeros import Hurdle, ZeroInflated
+from unibayes.dist import bounded, categories, counts, custom, flat, jeffreys, markov, matrices, mixture, positive, real, simulator, truncated, unnormalized, vectors, zero_inflated, supports
+from unibayes.dist.base import Distribution, parameter
+from unibayes.dist.bounded import *
+from unibayes.dist.categories import *
+from unibayes.dist.counts import *
+from unibayes.dist.custom import *
+from unibayes.dist.flat import *
+from unibayes.dist.jeffreys import *
+from unibayes.dist.markov import *
+from unibayes.dist.matrices import *
+from unibayes.dist.mixture import *
+from unibayes.dist.positive import *
+from unibayes.dist.real import *
+from unibayes.dist.simulator import *
+from unibayes.dist.truncated import *
+from unibayes.dist.unnormalized import *
+from unibayes.dist.vectors import *
+from unibayes.dist.zero_inflated import *
 
-__all__ = [
-    "Simulator",
-    "Unnormalized",
-    "Bernoulli",
-    "Beta",
-    "BetaBinomial",
-    "Binomial",
-    "Categorical",
-    "Cauchy",
-    "Custom",
-    "Dirichlet",
-    "DirichletMultinomial",
-    "DiscreteUniform",
-    "Distribution",
-    "Exponential",
-    "Flat",
-    "Gamma",
-    "Gumbel",
-    "HalfCauchy",
-    "HalfNormal",
-    "HalfStudentT",
-    "Hurdle",
-    "InverseGamma",
-    "InverseWishart",
-    "Jeffreys",
-    "LKJCholesky",
-    "Laplace",
-    "LogNormal",
-    "Logistic",
-    "Lomax",
-    "Markov",
-    "Mixture",
-    "Multinomial",
-    "MvNormal",
-    "MvStudentT",
-    "NegativeBinomial",
-    "Normal",
-    "OrderedLogistic",
-    "Pareto",
-    "Poisson",
-    "Reference",
-    "StudentT",
-    "Truncated",
-    "Uniform",
-    "Weibull",
-    "Wishart",
-    "ZeroInflated",
-]
+__all__ = ["Distribution", "parameter", "supports"]
+__all__ += bounded.__all__
+__all__ += categories.__all__
+__all__ += counts.__all__
+__all__ += custom.__all__
+__all__ += flat.__all__
+__all__ += jeffreys.__all__
+__all__ += markov.__all__
+__all__ += matrices.__all__
+__all__ += mixture.__all__
+__all__ += positive.__all__
+__all__ += real.__all__
+__all__ += simulator.__all__
+__all__ += truncated.__all__
+__all__ += unnormalized.__all__
+__all__ += vectors.__all__
+__all__ += zero_inflated.__all__

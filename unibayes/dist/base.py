@@ -14,7 +14,7 @@ import numpy as np
 
 from unibayes import graph
 from unibayes import math as m
-from unibayes.dist.gaps import patterns, take_members
+from unibayes.dist.missing import patterns, take_members
 from unibayes.dist.parameters import Rule, parameter
 from unibayes.dist.special import INF
 from unibayes.dist.supports import Interval, all_of
@@ -74,10 +74,10 @@ class Distribution(Tails):
     def _require_independent(self, use: str) -> None:
         """Refuse a use that needs the members of the batch to be independent, if they are not."""
 
-    # Gaps
+    # Missing values
 
-    def _check_gaps(self, is_missing: np.ndarray) -> None:
-        """Refuse missing cells that cannot be integrated out."""
+    def _check_missing(self, is_missing: np.ndarray) -> None:
+        """Refuse missing elements that cannot be integrated out."""
         if (in_part := self._is_partly(is_missing)).any():
             try:
                 self._marginal(np.arange(1))
@@ -87,7 +87,7 @@ class Distribution(Tails):
                 ) from None
 
     def _is_partly(self, is_missing: np.ndarray) -> np.ndarray:
-        """Which members of the batch have both missing and observed cells."""
+        """Which members of the batch have both missing and observed elements."""
         axes = tuple(range(-len(self.event_shape), 0))
         return is_missing.any(axes) & ~is_missing.all(axes)
 
@@ -111,9 +111,9 @@ class Distribution(Tails):
             return value._members(batch, rows, rank)
         return value if isinstance(value, int) else None
 
-    def _marginal(self, cells: np.ndarray) -> "Distribution":
-        """The distribution of some cells of a vector."""
-        raise self._lacks("marginal for some of its cells")
+    def _marginal(self, elements: np.ndarray) -> "Distribution":
+        """The distribution of some elements of a vector."""
+        raise self._lacks("marginal for some of its elements")
 
     # Densities
 
@@ -198,9 +198,9 @@ class Distribution(Tails):
     def _simulate_given(
         self, rng: np.random.Generator, batch: Shape, points: Points, observed: np.ndarray
     ) -> np.ndarray:
-        """Like `_simulate`, but the cells that are NaN in `observed` are drawn given the others.
+        """Like `_simulate`, but the elements that are NaN in `observed` are drawn given the others.
 
-        The observed cells get replicates, which ignore the rest of their row.
+        The observed elements get replicates, which ignore the rest of their row.
         """
         draws = self._simulate(rng, batch, points)
         in_part = np.flatnonzero(self._is_partly(np.isnan(observed)))
@@ -210,27 +210,27 @@ class Distribution(Tails):
         values = observed.reshape(-1, observed.shape[-1])
         draws = draws.reshape(points.count, *values.shape)
         for is_seen, group in patterns(~np.isnan(values[in_part])):
-            rows, seen, gaps = in_part[group], np.flatnonzero(is_seen), np.flatnonzero(~is_seen)
+            rows, seen, missing = in_part[group], np.flatnonzero(is_seen), np.flatnonzero(~is_seen)
             members = numeric._members(
                 whole, (np.arange(points.count)[:, None] * len(values) + rows), 0
             )
             assert members is not None
             shape = (points.count, len(rows))
-            draws[:, rows[:, None], gaps] = members._draw_gaps(
-                rng, shape, seen, gaps, values[rows][:, seen]
+            draws[:, rows[:, None], missing] = members._draw_missing(
+                rng, shape, seen, missing, values[rows][:, seen]
             )
         return draws.reshape(*whole, -1)
 
-    def _draw_gaps(
+    def _draw_missing(
         self,
         rng: np.random.Generator,
         batch: Shape,
         seen: np.ndarray,
-        gaps: np.ndarray,
+        missing: np.ndarray,
         values: np.ndarray,
     ) -> np.ndarray:
-        """Draws of the cells `gaps` of a vector, given that the cells `seen` hold `values`."""
-        raise self._lacks("conditional for some of its cells")
+        """Draws of the elements `missing` of a vector, given that the elements `seen` hold `values`."""
+        raise self._lacks("conditional for some of its elements")
 
     def _at(self, points: Points, batch_rank: int) -> Self:
         """This distribution with numbers for parameters, and one more batch axis for the points."""

@@ -9,6 +9,8 @@ from unibayes.dist.special import log_beta, log_beta_below, square, xlog1py, xlo
 from unibayes.dist.supports import POSITIVE, REAL, Interval, Support
 from unibayes.graph import Shape, Value
 
+__all__ = ['Beta', 'Uniform']
+
 
 class Beta(Distribution):
     """The beta distribution, of mean a / (a + b)."""

@@ -8,6 +8,8 @@ from unibayes.dist.special import INF, log1mexp, log_sigmoid, pick, square
 from unibayes.dist.supports import BOUND, REAL, SIMPLEX, Increasing, Integers, Support, Vectors
 from unibayes.graph import Shape, Value
 
+__all__ = ['Categorical', 'OrderedLogistic']
+
 
 def draw_category(rng: np.random.Generator, p: np.ndarray, batch: Shape) -> np.ndarray:
     """Codes of shape `batch`, by the probabilities on the last axis of `p`."""
@@ -51,8 +53,8 @@ class Categories(Distribution):
 
     def _mode(self) -> Value:
         table = self._table()
-        is_peak = table == m.max(table, -1, keepdims=True)
-        return -m.max(m.where(is_peak, -self._codes(), -INF), -1) + 0.0
+        is_mode = table == m.max(table, -1, keepdims=True)
+        return -m.max(m.where(is_mode, -self._codes(), -INF), -1) + 0.0
 
     def _draw(self, rng: np.random.Generator, batch: Shape) -> np.ndarray:
         return draw_category(rng, np.exp(self._table()), batch)

@@ -33,6 +33,8 @@ from unibayes.errors import UnsupportedError
 from unibayes.graph import Shape, Value
 from unibayes.graph.numbers import numbers_of
 
+__all__ = ['Bernoulli', 'BetaBinomial', 'Binomial', 'DiscreteUniform', 'NegativeBinomial', 'Poisson']
+
 # NumPy's generator refuses larger rates; there the normal limit is exact to rounding.
 _LARGEST_POISSON_RATE = 1e15
 

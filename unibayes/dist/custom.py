@@ -13,6 +13,9 @@ from unibayes.dist.special import INF
 from unibayes.dist.supports import BOUND, Interval, Support, all_of, everywhere
 from unibayes.errors import ModelError, UnsupportedError
 from unibayes.graph import Expr, Shape, Value, as_expr
+from unibayes.graph.axes import row_operands
+
+__all__ = ['Custom']
 
 
 @dataclasses.dataclass(frozen=True)
@@ -42,21 +45,6 @@ class Placeholder:
     node: Expr
 
 
-def _keeps_rows(node: Expr, batch: Shape, inside: set[Expr]) -> bool:
-    """Whether each row of a node uses only that row of its operands that are `inside`."""
-    rank = len(batch)
-    if node.shape[:rank] != batch:
-        return False
-    match node.op:
-        case "sum" | "max" | "cumsum" | "concatenate":
-            return bool(np.min(node.detail) >= rank)
-        case "slice":
-            return node.detail[:rank] == tuple(map(range, batch))
-        case "broadcast":
-            return node.args[0].ndim == node.ndim
-        case "matmul":
-            return node.args[1] not in inside
-    return node.op == "reshape" or node.op in graph.ELEMENTWISE
 
 
 class Custom(Distribution):
@@ -112,16 +100,17 @@ class Custom(Distribution):
             for node in graph.topological([self._body])
         )
 
-    def _check_gaps(self, is_missing: np.ndarray) -> None:
-        super()._check_gaps(is_missing)
+    def _check_missing(self, is_missing: np.ndarray) -> None:
+        super()._check_missing(is_missing)
         assert self._argument_node is not None
         assert self._body is not None
         order = graph.topological([self._body])
         inside = graph.depends_on(order, [self._argument_node.node])
         for node in order:
-            if node in inside and node.args and not _keeps_rows(node, self.batch_shape, inside):
+            kept = row_operands(node, len(self.batch_shape))
+            if any(arg in inside and i not in kept for i, arg in enumerate(node.args)):
                 raise UnsupportedError(
-                    "The terms of this Custom may use one another's values, so a gap cannot "
+                    "The terms of this Custom may use one another's values, so a missing value cannot "
                     "just be dropped. Leave those rows out."
                 )
 

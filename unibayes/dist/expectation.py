@@ -17,7 +17,7 @@ _REACH = 40.0
 _NODES = (2**10, 2**13, 2**16)
 _TOLERANCE = 1e-9
 _MOST_TERMS = 10**6
-_MOST_CELLS = 2**22
+_MOST_ELEMENTS = 2**22
 
 
 class Integral(NamedTuple):
@@ -59,7 +59,7 @@ def _add_up(outputs: list[Expr], t: Expr, grid: np.ndarray, is_exact: bool) -> l
     step = 1.0 if is_exact else grid[1] - grid[0]
 
     def total(nodes: np.ndarray) -> list[Value]:
-        parts = 1 + len(nodes) * max(x.size for x in outputs) // _MOST_CELLS
+        parts = 1 + len(nodes) * max(x.size for x in outputs) // _MOST_ELEMENTS
         sums = [
             [x.sum(0) for x in graph.evaluate_many(outputs, {t: some}, len(some))]
             for some in np.array_split(nodes, parts)

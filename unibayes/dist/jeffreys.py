@@ -10,15 +10,17 @@ import numpy as np
 from unibayes import graph
 from unibayes import math as m
 from unibayes.dist.base import Distribution, Rule, parameter
-from unibayes.dist.boxes import Box, LogDensity, Margin
+from unibayes.dist.box_integrals import Box, LogDensity, Margin
 from unibayes.dist.counts import Bernoulli, Binomial
 from unibayes.dist.custom import Argument
-from unibayes.dist.information import Family, information_matrix, trace
+from unibayes.dist.fisher_information import Family, information_matrix, trace
 from unibayes.dist.special import INF
 from unibayes.dist.supports import BOUND, Interval, Support, Vectors, all_of, is_absent
 from unibayes.dist.vectors import log_det_factor
 from unibayes.errors import ModelError, UnsupportedError
 from unibayes.graph import Expr, Shape, Value, as_expr, numbers_of
+
+__all__ = ['Jeffreys', 'Reference']
 
 
 @dataclasses.dataclass(frozen=True, eq=False)

@@ -20,8 +20,10 @@ from unibayes.dist.supports import Interval, Support
 from unibayes.errors import ModelError, UnsupportedError
 from unibayes.graph import Expr, Shape, Value, as_expr
 from unibayes.graph.arrays import locate
-from unibayes.graph.nests import leaves, nested_like
-from unibayes.graph.vectorizing import vectorize
+from unibayes.graph.nested_tuples import leaves, nested_like
+from unibayes.graph.vectorize import vectorize
+
+__all__ = ['Markov']
 
 Step = Callable[[Any, Any], tuple[Distribution, Callable[[Expr], Any]]]
 
@@ -184,14 +186,14 @@ class Markov(Distribution):
     def _typical(self) -> Value:
         return np.nan
 
-    # Gaps
+    # Missing values
 
-    def _check_gaps(self, is_missing: np.ndarray) -> None:
+    def _check_missing(self, is_missing: np.ndarray) -> None:
         steps = is_missing.reshape(len(is_missing), -1)
         if not steps[steps.any(1).argmax() :].all():
             raise UnsupportedError(
-                f"A Markov may lack only whole steps at its end, but there is a gap"
-                f"{locate(is_missing)[1]} that later values may depend on. Make the gap a latent "
+                f"A Markov may lack only whole steps at its end, but there is a missing value"
+                f"{locate(is_missing)[1]} that later values may depend on. Make the missing value a latent "
                 "and carry that forward, or split the series there."
             )
 

@@ -12,6 +12,8 @@ from unibayes.dist.vectors import log_det_factor
 from unibayes.errors import ModelError
 from unibayes.graph import Shape, Value
 
+__all__ = ['InverseWishart', 'LKJCholesky', 'Wishart']
+
 
 class WishartFamily(Distribution):
     """What the Wishart and its inverse share."""

@@ -17,6 +17,8 @@ from unibayes.errors import ModelError
 from unibayes.graph import Shape, Value
 from unibayes.graph.numbers import spread
 
+__all__ = ['Mixture']
+
 
 class Mixture(Distribution):
     """Component k with probability weights[..., k].
@@ -111,8 +113,8 @@ class Mixture(Distribution):
         parts = tuple(part._members(batch, rows, rank) for part in value)
         return None if any(part is None for part in parts) else parts
 
-    def _marginal(self, cells: np.ndarray) -> "Mixture":
-        parts = tuple(part._marginal(cells) for part in self._parts())
+    def _marginal(self, elements: np.ndarray) -> "Mixture":
+        parts = tuple(part._marginal(elements) for part in self._parts())
         return self._with({"components": parts if self._is_list else parts[0]})
 
     def _is_uniform_along_last_axis(self, skip: int = 0) -> bool:
@@ -180,18 +182,18 @@ class Mixture(Distribution):
             lambda part, shape: part._simulate(rng, shape[1:], points),
         )
 
-    def _draw_gaps(
+    def _draw_missing(
         self,
         rng: np.random.Generator,
         batch: Shape,
         seen: np.ndarray,
-        gaps: np.ndarray,
+        missing: np.ndarray,
         values: np.ndarray,
     ) -> np.ndarray:
         weights = m.softmax(self._marginal(seen)._log_joint(values))
         given = values if self._is_list else values[..., None, :]
         return self._choose(
-            rng, weights, batch, lambda part, shape: part._draw_gaps(rng, shape, seen, gaps, given)
+            rng, weights, batch, lambda part, shape: part._draw_missing(rng, shape, seen, missing, given)
         )
 
     def _choose(

@@ -14,7 +14,7 @@ from unibayes.errors import ModelError, UnsupportedError
 from unibayes.graph import Expr, Shape, Value, as_expr
 from unibayes.graph.arrays import locate, name_of, require_finite
 from unibayes.graph.numbers import as_value, numbers_of, spread
-from unibayes.graph.rows import inherit_rows
+from unibayes.graph.row_index import inherit_rows
 from unibayes.limits import MOST_NESTED
 
 

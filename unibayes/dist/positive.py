@@ -23,6 +23,8 @@ from unibayes.dist.special import (
 from unibayes.dist.supports import NONNEGATIVE, POSITIVE, REAL, Interval, Support
 from unibayes.graph import Shape, Value
 
+__all__ = ['Exponential', 'Gamma', 'HalfCauchy', 'HalfNormal', 'HalfStudentT', 'InverseGamma', 'LogNormal', 'Lomax', 'Pareto', 'Weibull']
+
 # A gamma draw of tiny shape underflows; keep it, and its reciprocal, inside the support.
 _SMALLEST_DRAW = 1e-300
 

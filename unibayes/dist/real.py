@@ -22,6 +22,8 @@ from unibayes.dist.special import (
 from unibayes.dist.supports import POSITIVE, REAL, Support
 from unibayes.graph import Shape, Value
 
+__all__ = ['Cauchy', 'Gumbel', 'Laplace', 'Logistic', 'Normal', 'StudentT']
+
 
 class LocationScale(Distribution):
     """loc + scale * z. A family gives the formulas of z, taken as symmetric unless it says not."""

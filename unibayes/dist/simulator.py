@@ -14,6 +14,8 @@ from unibayes.dist.supports import Interval, Support
 from unibayes.errors import InferenceError, ModelError, UnsupportedError
 from unibayes.graph import Expr, Shape, Value, as_expr
 
+__all__ = ['Simulator']
+
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class _Given:

@@ -51,7 +51,7 @@ class Support:
         """Whether each value of `x` is in the set."""
         raise NotImplementedError
 
-    def constant_cells(self, event_shape: Shape) -> list[tuple[int, ...]]:
+    def constant_elements(self, event_shape: Shape) -> list[tuple[int, ...]]:
         """The positions within a value that are the same throughout the set."""
         return []
 
@@ -161,7 +161,7 @@ class Simplex(Support):
     def contains(self, x: Value) -> Value:
         return everywhere(x >= 0, 1) & (m.abs(m.sum(x, -1) - 1) < _ROUNDING)
 
-    def constant_cells(self, event_shape: Shape) -> list[tuple[int, ...]]:
+    def constant_elements(self, event_shape: Shape) -> list[tuple[int, ...]]:
         return [(0,)] if event_shape == (1,) else []
 
     def __repr__(self) -> str:
@@ -210,7 +210,7 @@ class CorrelationFactor(CholeskyFactor):
     def contains(self, x: Value) -> Value:
         return super().contains(x) & everywhere(m.abs(m.sum(x * x, -1) - 1) < _ROUNDING, 1)
 
-    def constant_cells(self, event_shape: Shape) -> list[tuple[int, ...]]:
+    def constant_elements(self, event_shape: Shape) -> list[tuple[int, ...]]:
         return [(0, 0), *itertools.combinations(range(event_shape[0]), 2)]
 
     def __repr__(self) -> str:

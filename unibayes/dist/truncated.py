@@ -13,6 +13,8 @@ from unibayes.dist.supports import BOUND, Integers, Interval, Support, is_absent
 from unibayes.errors import ModelError
 from unibayes.graph import Shape, Value
 
+__all__ = ['Truncated']
+
 # With less mass than this, the whole distribution's quantile function has too few digits left.
 _THIN = 1e-4
 

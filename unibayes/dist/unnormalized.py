@@ -11,16 +11,18 @@ import numpy as np
 from unibayes import graph
 from unibayes.dist.base import Distribution, Points, Seed
 from unibayes.dist.custom import Argument, Placeholder, Portable
-from unibayes.dist.energies.drawing import draw, particles_for
+from unibayes.dist.energies.tempering import draw, particles_for
 from unibayes.dist.energies.energy import Compiler, Energy, Form, Space, interpreted
 from unibayes.dist.special import INF
 from unibayes.dist.supports import Integers, Interval, Support, all_of, everywhere
 from unibayes.errors import ModelError, UnsupportedError
 from unibayes.graph import Expr, Shape, Value, as_expr
 from unibayes.graph.numbers import as_value, numbers_of
-from unibayes.graph.vectorizing import vectorize
+from unibayes.graph.vectorize import vectorize
 
-_CELLS_PER_CHUNK = 2**18
+__all__ = ['Unnormalized']
+
+_ELEMENTS_PER_CHUNK = 2**18
 _TRIALS = 8
 
 
@@ -43,7 +45,7 @@ class Unnormalized(Distribution):
 
     The function is written with `ub.math` for one value, of shape `event_shape`, and may use any
     of the model's expressions. If those differ from row to row, it is given all the rows, and
-    gives a term for each. A cell lies between `lower` and `upper`, or is one of the finite list
+    gives a term for each. An element lies between `lower` and `upper`, or is one of the finite list
     `values`. Fit the model by `ub.ScoreMatching`, `ub.NCE` or `ub.ContrastiveDivergence`.
 
     >>> pair = Unnormalized(lambda s: 9.0 * s[0] * s[1], event_shape=2, values=[-1, 1])
@@ -166,7 +168,7 @@ class Unnormalized(Distribution):
     def _require_separate_rows(self, x: Expr, body: Expr) -> None:
         """Refuse a term that changes when the values of other rows do."""
         rng, space = np.random.default_rng(0), self._space
-        shape = (2, _TRIALS, body.size, space.cells)
+        shape = (2, _TRIALS, body.size, space.elements)
         old, new = (
             space.values_of(rng.standard_normal(shape))
             if space.values is None
@@ -210,7 +212,7 @@ class Unnormalized(Distribution):
     def _log_density(self, x: Value) -> Value:
         form, x = self._form, as_expr(x)
         x = graph.broadcast(x, graph.common_shape(x.shape, form.x.shape))
-        (log_f,) = form.at(x.reshape(x.size // form.x.size, form.members, form.space.cells))
+        (log_f,) = form.at(x.reshape(x.size // form.x.size, form.members, form.space.elements))
         return log_f.reshape(x.shape[: x.ndim - len(self._event)])
 
     # Sampling
@@ -230,7 +232,7 @@ class Unnormalized(Distribution):
         if not count * points.count:
             return np.zeros((points.count, *batch, *self._event))
         unknowns = {x: points.evaluate(x) for x in graph.variables([form.log_f]) if x is not form.x}
-        step = max(1, _CELLS_PER_CHUNK // (particles_for(count, form.space) * form.x.size))
+        step = max(1, _ELEMENTS_PER_CHUNK // (particles_for(count, form.space) * form.x.size))
         chunks = []
         for start in range(0, points.count, step):
             # The densities at several settings make one larger batch.
@@ -265,7 +267,7 @@ def _as_bound(name: str, given: Value, event: Shape) -> np.ndarray:
         )
     if np.isnan(bound).any() or not graph.fits(bound.shape, event):
         raise ModelError(
-            f"Unnormalized's {name} must be a number, or one for each cell of a value of shape "
+            f"Unnormalized's {name} must be a number, or one for each element of a value of shape "
             f"{event}, not {given!r}."
         )
     return np.array(bound, dtype=float)[()]

@@ -31,6 +31,8 @@ from unibayes.errors import ModelError
 from unibayes.graph import Shape, Value
 from unibayes.graph.numbers import as_value, spread
 
+__all__ = ['Dirichlet', 'DirichletMultinomial', 'Multinomial', 'MvNormal', 'MvStudentT']
+
 
 def log_det_factor(factor: Value) -> Value:
     """The log determinant of a triangular matrix."""
@@ -140,42 +142,42 @@ class MvNormal(Distribution):
     def _draw(self, rng: np.random.Generator, batch: Shape) -> np.ndarray:
         return self._x(rng.standard_normal(batch + self.event_shape))
 
-    def _marginal(self, cells: np.ndarray) -> "MvNormal":
+    def _marginal(self, elements: np.ndarray) -> "MvNormal":
         n = self.event_shape[0]
-        loc = self.loc[..., cells % self.loc.shape[-1]]  # A loc of one cell stands for all.
+        loc = self.loc[..., elements % self.loc.shape[-1]]  # A loc of one element stands for all.
         if self.cov is not None:
-            cov = self.cov[..., cells[:, None], cells]
+            cov = self.cov[..., elements[:, None], elements]
         else:
             root = (
                 self.chol
                 if self.precision is None
                 else swap_last(m.solve_triangular(self._factor(), np.eye(n)))
             )
-            cov = root[..., cells, :] @ swap_last(root[..., cells, :])
+            cov = root[..., elements, :] @ swap_last(root[..., elements, :])
         return self._with({"loc": loc, "cov": cov, "precision": None, "chol": None})
 
     def _given(
-        self, seen: np.ndarray, gaps: np.ndarray, values: np.ndarray
+        self, seen: np.ndarray, missing: np.ndarray, values: np.ndarray
     ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """The mean and Cholesky factor of the gaps, and the whitened values.
+        """The mean and Cholesky factor of the missing values, and the whitened values.
 
-        With the seen cells first, all three are blocks of one factorisation.
+        With the seen elements first, all three are blocks of one factorisation.
         """
-        ordered, k = self._marginal(np.append(seen, gaps)), len(seen)
+        ordered, k = self._marginal(np.append(seen, missing)), len(seen)
         factor = ordered._factor()
         z = _divide(factor[..., :k, :k], values - ordered.loc[..., :k])
         return ordered.loc[..., k:] + _multiply(factor[..., k:, :k], z), factor[..., k:, k:], z
 
-    def _draw_gaps(
+    def _draw_missing(
         self,
         rng: np.random.Generator,
         batch: Shape,
         seen: np.ndarray,
-        gaps: np.ndarray,
+        missing: np.ndarray,
         values: np.ndarray,
     ) -> np.ndarray:
-        mean, factor, _ = self._given(seen, gaps, values)
-        return mean + _multiply(factor, rng.standard_normal((*batch, len(gaps))))
+        mean, factor, _ = self._given(seen, missing, values)
+        return mean + _multiply(factor, rng.standard_normal((*batch, len(missing))))
 
 
 class MvStudentT(Distribution):
@@ -224,23 +226,23 @@ class MvStudentT(Distribution):
         stretch = np.sqrt(self.df / rng.chisquare(self.df, batch))
         return self._normal()._x(rng.standard_normal(batch + self.event_shape) * stretch[..., None])
 
-    def _marginal(self, cells: np.ndarray) -> "MvStudentT":
-        normal = self._normal()._marginal(cells)
+    def _marginal(self, elements: np.ndarray) -> "MvStudentT":
+        normal = self._normal()._marginal(elements)
         return self._with({"loc": normal.loc, "scale": normal.cov})
 
-    def _draw_gaps(
+    def _draw_missing(
         self,
         rng: np.random.Generator,
         batch: Shape,
         seen: np.ndarray,
-        gaps: np.ndarray,
+        missing: np.ndarray,
         values: np.ndarray,
     ) -> np.ndarray:
-        # A t with more degrees of freedom, and wider if the seen cells are far out.
-        mean, factor, z = self._normal()._given(seen, gaps, values)
+        # A t with more degrees of freedom, and wider if the seen elements are far out.
+        mean, factor, z = self._normal()._given(seen, missing, values)
         stretch = np.sqrt((self.df + square(z).sum(-1)) / rng.chisquare(self.df + len(seen), batch))
         return (
-            mean + _multiply(factor, rng.standard_normal((*batch, len(gaps)))) * stretch[..., None]
+            mean + _multiply(factor, rng.standard_normal((*batch, len(missing)))) * stretch[..., None]
         )
 
 
@@ -270,8 +272,8 @@ class Dirichlet(Distribution):
 
     def _mode(self) -> Value:
         excess = self.concentration - 1
-        has_peak = m.max(-excess, -1, keepdims=True) <= 0
-        return m.where(has_peak, excess / m.sum(excess, -1, keepdims=True), np.nan)
+        has_mode = m.max(-excess, -1, keepdims=True) <= 0
+        return m.where(has_mode, excess / m.sum(excess, -1, keepdims=True), np.nan)
 
     def _draw(self, rng: np.random.Generator, batch: Shape) -> np.ndarray:
         return _draw_dirichlet(rng, self.concentration, batch)

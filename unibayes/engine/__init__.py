@@ -1,8 +1,9 @@
 """Requests, the back-end protocol, and the registry of plugins."""
 
-from unibayes.engine.caching import per_model
+from unibayes.engine.blas_threads import ONE_BLAS_THREAD
 from unibayes.engine.checkpoints import Checkpoint, Snapshot, describe_run
 from unibayes.engine.context import Context, available_cores, resolve_seed
+from unibayes.engine.executors import Workers
 from unibayes.engine.progress import Progress
 from unibayes.engine.protocol import (
     API_VERSION,
@@ -14,11 +15,14 @@ from unibayes.engine.protocol import (
     hookimpl,
     is_installed,
 )
-from unibayes.engine.refusals import finite_range, refuse_fixed_totals, refuse_without_gradients
+from unibayes.engine.refusals import (
+    finite_range,
+    refuse_fixed_totals,
+    refuse_nothing,
+    refuse_without_gradients,
+)
 from unibayes.engine.registry import REGISTRY, backends, version_of
 from unibayes.engine.requests import NUTS, Gibbs, Metropolis, Request, as_count
-from unibayes.engine.tasks import Workers
-from unibayes.engine.threads import ONE_BLAS_THREAD
 
 __all__ = [
     "API_VERSION",
@@ -45,8 +49,8 @@ __all__ = [
     "finite_range",
     "hookimpl",
     "is_installed",
-    "per_model",
     "refuse_fixed_totals",
+    "refuse_nothing",
     "refuse_without_gradients",
     "resolve_seed",
     "version_of",

@@ -11,9 +11,10 @@ from typing import Any, TypeVar
 import numpy as np
 
 from unibayes.engine.checkpoints import Checkpoint
+from unibayes.engine.executors import Workers, map_on, require_workers
 from unibayes.engine.progress import Progress
 from unibayes.engine.requests import as_count
-from unibayes.engine.tasks import Workers, map_on, require_workers
+from unibayes.errors import UnsupportedError
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -40,6 +41,11 @@ class Context:
 
     def generators(self, count: int, stream: int = 0) -> list[np.random.Generator]:
         return [np.random.default_rng(seed) for seed in self.seeds(count, stream)]
+
+    def require_no_executor(self, subject: str) -> None:
+        """For a method that cannot send its work elsewhere."""
+        if self.executor is not None:
+            raise UnsupportedError(f"{subject} takes no executor; native MCMC does. Leave it out.")
 
     def map(self, function: Callable[[T], R], tasks: Iterable[T]) -> list[R]:
         """Run independent tasks on the user's executor, or on `cores` threads, keeping order."""

@@ -13,6 +13,7 @@ from unibayes.engine.context import Context
 from unibayes.engine.refusals import refuse_without_gradients
 from unibayes.engine.requests import Request
 from unibayes.language import Model
+from unibayes.results import Problem
 
 API_VERSION = 1
 hookspec = pluggy.HookspecMarker("unibayes")
@@ -32,7 +33,7 @@ class Draws:
     notes: Sequence[str] = ()
     """What a reader of a cross-check should know, such as terms that share the core's code."""
     interrupted: bool = False
-    problems: Sequence[tuple[str, str, str]] = ()
+    problems: Sequence[Problem | tuple[str, str, str]] = ()
     """(variable, cause, remedy) for each fault that the method found; `diagnose` repeats them."""
     groups: Mapping[str, Mapping[str, tuple[tuple[str, ...], np.ndarray]]] = field(
         default_factory=dict
@@ -86,13 +87,12 @@ def unibayes_backends() -> Sequence[Backend | Unavailable]:
 
 @dataclass(frozen=True)
 class Method:
-    """One method of a back end, in a module that has `run(model, request, context)`.
-
-    The module is imported only when it is run.
-    """
+    """One method of a back end."""
 
     request: type[Request]
-    module: str
+    module: str | Callable[[Model, Any, Context], Draws]
+    """A module that has `run(model, request, context)`, to be imported only when it is run; or
+    such a function itself."""
     refuses: Callable[[Model, Any], str | None] = lambda model, request: refuse_without_gradients(
         model
     )
@@ -112,7 +112,9 @@ class MethodTable:
         return self._method(request).refuses(model, request)
 
     def run(self, model: Model, request: Request, context: Context) -> Draws:
-        return importlib.import_module(self._method(request).module).run(model, request, context)
+        module = self._method(request).module
+        run = importlib.import_module(module).run if isinstance(module, str) else module
+        return run(model, request, context)
 
     def _method(self, request: Request) -> Method:
         return self.methods[self.requests.index(type(request))]

@@ -14,10 +14,10 @@ from unibayes.graph.expr import (
     is_symbolic,
     variable,
 )
-from unibayes.graph.guard import Guard
 from unibayes.graph.indexing import getitem
 from unibayes.graph.linalg import cholesky, diagonal, matmul, solve, solve_triangular
 from unibayes.graph.loops import Loop, item, scan
+from unibayes.graph.nan_guard import Guard
 from unibayes.graph.numbers import numbers_of
 from unibayes.graph.numpy_calls import numpy_call
 from unibayes.graph.ode import Ode, odeint

@@ -1,4 +1,4 @@
-"""Turn data in any container into a plain array, or say which cell is in the way."""
+"""Turn data in any container into a plain array, or say which element is in the way."""
 
 import numbers
 from collections.abc import Iterator
@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from unibayes.errors import DataError
-from unibayes.graph.rows import inherit_rows
+from unibayes.graph.row_index import inherit_rows
 
 _MOST_COLUMNS_NAMED = 8
 
@@ -46,21 +46,23 @@ def name_of(values: object) -> str | None:
 
 
 def locate(bad: np.ndarray) -> tuple[tuple[int, ...], str]:
-    """The first true cell of `bad`, and a phrase such as ' in row 3' for it."""
-    cell = tuple(int(i) for i in np.unravel_index(np.argmax(bad), np.shape(bad)))
-    if not cell:
-        return cell, ""
-    column = f", column {cell[1] if len(cell) == 2 else cell[1:]}" if len(cell) > 1 else ""
-    return cell, f" in row {cell[0]}{column}"
+    """The first true element of `bad`, and a phrase such as ' in row 3' for it."""
+    element = tuple(int(i) for i in np.unravel_index(np.argmax(bad), np.shape(bad)))
+    if not element:
+        return element, ""
+    column = (
+        f", column {element[1] if len(element) == 2 else element[1:]}" if len(element) > 1 else ""
+    )
+    return element, f" in row {element[0]}{column}"
 
 
 def require_finite(array: np.ndarray, subject: str, *, infinite_ok: bool = False) -> None:
-    """Refuse a missing cell, and an infinite one unless that is allowed."""
+    """Refuse a missing element, and an infinite one unless that is allowed."""
     bad = np.isnan(array) if infinite_ok else ~np.isfinite(array)
     if bad.any():
-        cell, where = locate(bad)
-        what = "is missing a value" if np.isnan(array[cell]) else f"holds {array[cell]}"
-        raise DataError(f"{subject} {what}{where}; every cell must be a finite number.")
+        element, where = locate(bad)
+        what = "is missing a value" if np.isnan(array[element]) else f"holds {array[element]}"
+        raise DataError(f"{subject} {what}{where}; every element must be a finite number.")
 
 
 def as_array(values: Any, name: str | None = None) -> np.ndarray:
@@ -92,18 +94,18 @@ def _convert(values: Any, name: str | None) -> np.ndarray:
     return _from_objects(np.asarray(values, dtype=object), subject)
 
 
-def _from_objects(cells: np.ndarray, subject: str) -> np.ndarray:
+def _from_objects(elements: np.ndarray, subject: str) -> np.ndarray:
     import pandas as pd
 
-    missing = np.asarray(pd.isna(cells))
+    missing = np.asarray(pd.isna(elements))
     is_number = np.frompyfunc(lambda x: isinstance(x, numbers.Real | Decimal | np.bool_), 1, 1)
-    bad = ~(np.asarray(is_number(cells), dtype=bool) | missing)
+    bad = ~(np.asarray(is_number(elements), dtype=bool) | missing)
     if bad.any():
-        cell, where = locate(bad)
+        element, where = locate(bad)
         raise DataError(
-            f"{subject} holds {cells[cell]!r}{where}, which is not a number. "
+            f"{subject} holds {elements[element]!r}{where}, which is not a number. "
             "If these are labels, turn them into codes with ub.index."
         )
-    if cells.size and all(isinstance(x, bool | np.bool_) for x in cells.flat):
-        return cells.astype(bool)
-    return np.where(missing, np.nan, cells).astype(float)
+    if elements.size and all(isinstance(x, bool | np.bool_) for x in elements.flat):
+        return elements.astype(bool)
+    return np.where(missing, np.nan, elements).astype(float)

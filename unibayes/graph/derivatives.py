@@ -88,8 +88,8 @@ def _spread(node: Expr, reduced: Expr) -> Expr:
 
 
 def _max(node: Expr, g: Expr, i: int) -> Expr:
-    is_peak = node.args[0] == _spread(node, node)
-    return times(is_peak, _spread(node, g / is_peak.sum(node.detail)))
+    is_mode = node.args[0] == _spread(node, node)
+    return times(is_mode, _spread(node, g / is_mode.sum(node.detail)))
 
 
 def _cumsum(node: Expr, g: Expr, i: int) -> Expr:

@@ -19,7 +19,7 @@ from unibayes.graph.shapes import as_slice
 from unibayes.graph.traverse import interpret, topological
 
 Array = np.ndarray
-_CELLS_PER_CHUNK = 2**18
+_ELEMENTS_PER_CHUNK = 2**18
 
 
 def evaluate(outputs: Sequence[Expr], point: Mapping[Expr, Any] | None = None) -> list[Array]:
@@ -33,7 +33,7 @@ def evaluate_many(outputs: Sequence[Expr], points: Mapping[Expr, Array], count: 
     """The values at `count` points, which lie along a first axis, in chunks of bounded memory."""
     order = topological(outputs, stop=points)
     widest = max((node.size for node in order if node.op != "constant"), default=1)
-    chunk = max(1, _CELLS_PER_CHUNK // max(widest, 1))
+    chunk = max(1, _ELEMENTS_PER_CHUNK // max(widest, 1))
     if any(node.op in ("scan", "odeint") for node in order):
         chunk *= 16  # A loop pays Python's overhead at each step of each chunk.
     fixed = {node: _constant(node) for node in order if node.op == "constant"}
@@ -129,9 +129,9 @@ def _or_nan(routine: Callable[..., Array], *matrices: Array) -> Array:
     with suppress(np.linalg.LinAlgError):
         return routine(*matrices)
     out = np.full(matrices[-1].shape, np.nan)
-    for cell in np.ndindex(out.shape[:-2]):
+    for element in np.ndindex(out.shape[:-2]):
         with suppress(np.linalg.LinAlgError):
-            out[cell] = routine(*(matrix[cell] for matrix in matrices))
+            out[element] = routine(*(matrix[element] for matrix in matrices))
     return out
 
 
@@ -147,8 +147,8 @@ def _solve_triangular(node: Expr, a: Array, b: Array) -> Array:
     if math.prod(a.shape[:-2]) < n and np.diagonal(a, 0, -2, -1).all():
         from scipy.linalg import solve_triangular
 
-        for cell in np.ndindex(a.shape[:-2]):
-            x[cell] = solve_triangular(a[cell], b[cell], lower=lower, check_finite=False)
+        for element in np.ndindex(a.shape[:-2]):
+            x[element] = solve_triangular(a[element], b[element], lower=lower, check_finite=False)
         return x
     # Many small systems: substitute row by row, for all of them at once.
     for i in range(n) if lower else reversed(range(n)):

@@ -80,14 +80,14 @@ def _fill_ellipsis(parts: list[Any], x: Expr) -> list[Any]:
 
 
 def _checked(index: Expr, size: int, x: Expr) -> Expr:
-    """Refuse codes out of range: in an array, -1 marks a gap more often than the last row."""
+    """Refuse codes out of range: in an array, -1 means missing more often than the last row."""
     codes = known_value(index)
     if codes is not None:
         bad = ~((codes >= 0) & (codes < size) & (codes == np.floor(codes)))
         if bad.any():
-            cell, where = locate(bad)
+            element, where = locate(bad)
             raise DataError(
-                f"The index `{index}` holds {codes[cell]}{where}, but `{x}` takes whole numbers "
+                f"The index `{index}` holds {codes[element]}{where}, but `{x}` takes whole numbers "
                 f"from 0 to {size - 1}. ub.index turns any labels into such codes."
             )
     return index

@@ -8,7 +8,7 @@ from unibayes.graph.arrays import as_array, name_of
 from unibayes.graph.elementwise import ELEMENTWISE, apply
 from unibayes.graph.evaluate import known_value
 from unibayes.graph.expr import Expr, Shape, Value, as_expr, is_symbolic
-from unibayes.graph.rows import inherit_rows
+from unibayes.graph.row_index import inherit_rows
 from unibayes.graph.shapes import broadcast
 
 

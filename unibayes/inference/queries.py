@@ -10,7 +10,7 @@ from unibayes.density import Settings, as_point, draw_outcomes, draw_prior, requ
 from unibayes.engine import REGISTRY, as_count, resolve_seed
 from unibayes.errors import ModelError, UnsupportedError
 from unibayes.language import Model, require_model
-from unibayes.language.model import count_cells
+from unibayes.language.model import count_elements
 from unibayes.limits import require_memory
 from unibayes.results import Fit
 
@@ -39,8 +39,10 @@ def sample_prior(
 ) -> Fit:
     """Independent draws from the prior, as the groups `prior` and `prior_predictive`."""
     count, seed = as_count("draws", draws, 1), resolve_seed(seed)
-    cells = count_cells(*require_model(model).latents, *model.deterministics, *model.outcomes)
-    require_memory(count * cells, f"{count:,} draws of {cells:,} numbers", "Ask for fewer draws.")
+    elements = count_elements(*require_model(model).latents, *model.deterministics, *model.outcomes)
+    require_memory(
+        count * elements, f"{count:,} draws of {elements:,} numbers", "Ask for fewer draws."
+    )
     rng = np.random.default_rng(seed)
     latents = draw_prior(model, count, rng)
     outcomes = draw_outcomes(Settings(model, latents, count), rng)

@@ -1,6 +1,5 @@
 """The modelling language: verbs that declare a model, and the record that they leave."""
 
-from unibayes.language.fixing import fix
 from unibayes.language.model import (
     Data,
     Deterministic,
@@ -25,7 +24,6 @@ __all__ = [
     "deterministic",
     "dim",
     "factor",
-    "fix",
     "index",
     "latent",
     "observe",

@@ -1,7 +1,7 @@
 """Prepare a model function's arguments, so that each can stand on the left of an expression.
 
 polars never hands an operator to its right operand, and pandas keeps `@`, so their tables arrive in
-forms that do. A masked array arrives with NaN in its gaps.
+forms that do. A masked array arrives with NaN in its missing values.
 """
 
 from typing import Any
@@ -23,8 +23,8 @@ def adopt(value: Any, name: str) -> Any:
 
         value = pandas_tables.deferring(value)
     elif isinstance(value, np.ma.MaskedArray):
-        gap = np.nan if value.dtype.kind in "biuf" else None
-        value = np.where(value.mask, gap, value.data) if np.ma.is_masked(value) else value.data  # type: ignore[arg-type]
+        missing = np.nan if value.dtype.kind in "biuf" else None
+        value = np.where(value.mask, missing, value.data) if np.ma.is_masked(value) else value.data  # type: ignore[arg-type]
     elif type(value) is dict and len(value) <= _LONGEST_SEARCHED:
         value = {key: adopt(item, str(key)) for key, item in value.items()}
     elif type(value) in (list, tuple) and any(map(_is_table, value[:_LONGEST_SEARCHED])):

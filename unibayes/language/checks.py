@@ -100,13 +100,15 @@ def check_support(
     excused = np.reshape(unless, np.shape(unless) + (1,) * (inside.ndim - np.ndim(unless)))
     if (inside := inside.astype(bool) | excused).all():
         return
-    cell, where = locate(inside == 0)
+    element, where = locate(inside == 0)
     family = "mixture" if isinstance(distribution, Mixture) else type(distribution).__name__
     if isinstance(support, Interval):
-        low, high = (np.broadcast_to(b, value.shape)[cell] for b in (support.lower, support.upper))
+        low, high = (
+            np.broadcast_to(b, value.shape)[element] for b in (support.lower, support.upper)
+        )
         support = dataclasses.replace(support, lower=low, upper=high)
     raise DataError(
-        f"{subject} is {value[cell].tolist()}{where}, but its {family} takes only {support}."
+        f"{subject} is {value[element].tolist()}{where}, but its {family} takes only {support}."
     )
 
 

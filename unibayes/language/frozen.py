@@ -1,6 +1,5 @@
 """Statistics of the data that a prediction takes from the fit, and not from the new rows."""
 
-import dataclasses
 from collections.abc import Mapping
 from typing import Any
 
@@ -14,7 +13,7 @@ from unibayes.graph.numbers import numbers_of
 from unibayes.language.checks import is_labelled
 from unibayes.language.labels import as_labels, as_text, storable
 from unibayes.language.model import Data, Model, default_dim
-from unibayes.language.recording import current
+from unibayes.language.recorder import current
 
 
 class Frozen(Data):
@@ -73,9 +72,7 @@ def refreeze(model: Model, fitted: Mapping[str, Any]) -> Model:
                 "outcome's value or in NumPy. Use it in the distribution's parameters instead."
             )
         constants[site.value] = graph.constant(value, site.name)
-    old = model._expressions()
-    new = dict(zip(old, graph.substitute(old, constants), strict=True))
-    return dataclasses.replace(model, sites=tuple(s.changed(new.__getitem__) for s in model.sites))
+    return model.substituted(constants)
 
 
 def _by_label(site: Frozen, model: Model, fitted: Any) -> np.ndarray:

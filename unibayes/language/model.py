@@ -3,7 +3,7 @@
 import dataclasses
 import html
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any, Self, TypeVar
 
@@ -84,13 +84,13 @@ class Outcome(Site):
         return self.shape[: len(self.shape) - len(self.distribution.event_shape)]
 
     @property
-    def has_gaps(self) -> bool:
+    def has_missing(self) -> bool:
         return self.value is not None and bool(np.isnan(self.value).any())
 
     @property
     def is_complete(self) -> bool:
         """Whether every element was observed exactly."""
-        return self.value is not None and self.upper is None and not self.has_gaps
+        return self.value is not None and self.upper is None and not self.has_missing
 
     def changed(self, change: Change) -> Self:
         return dataclasses.replace(self, distribution=self.distribution._map(change))
@@ -155,6 +155,13 @@ class Model:
         return self._of_kind(Outcome)
 
     @property
+    def observed(self) -> tuple[Outcome, ...]:
+        """The outcomes that have at least one value."""
+        return tuple(
+            x for x in self.outcomes if x.value is not None and not np.isnan(x.value).all()
+        )
+
+    @property
     def deterministics(self) -> tuple[Deterministic, ...]:
         return self._of_kind(Deterministic)
 
@@ -172,6 +179,16 @@ class Model:
         if name not in latents:
             raise ModelError(f"{self.name!r} has no latent {name!r}. {suggest(name, latents)}")
         return latents[name]
+
+    def with_sites(self, sites: Iterable[Site]) -> "Model":
+        """A model of the same name and dimensions, with these sites."""
+        return dataclasses.replace(self, sites=tuple(sites))
+
+    def substituted(self, replacements: Mapping[Expr, Expr]) -> "Model":
+        """A copy with some nodes replaced, in every site, by others of the same shape."""
+        old = self._expressions()
+        new = dict(zip(old, graph.substitute(old, replacements), strict=True))
+        return self.with_sites(site.changed(new.__getitem__) for site in self.sites)
 
     def _of_kind(self, kind: type[S]) -> tuple[S, ...]:
         return tuple(site for site in self.sites if isinstance(site, kind))
@@ -223,7 +240,7 @@ def _state(outcome: Outcome) -> str:
     return ", ".join(["observed", *(f"{n} {kind}" for kind, n in counts.items() if n)])
 
 
-def count_cells(*sites: Latent | Outcome | Computed) -> int:
+def count_elements(*sites: Latent | Outcome | Computed) -> int:
     return sum(math.prod(site.shape) for site in sites)
 
 

@@ -12,11 +12,11 @@ from unibayes.errors import DataError, ModelError, UnsupportedError
 from unibayes.graph import Expr, Shape, Value
 from unibayes.graph.arrays import as_array, give_name, locate, name_of, require_finite
 from unibayes.graph.numbers import numbers_of
-from unibayes.graph.rows import inherit_rows
+from unibayes.graph.row_index import inherit_rows
 from unibayes.language import checks, labels
 from unibayes.language.model import Data, Deterministic, Factor, Latent, Outcome
-from unibayes.language.observing import as_observed
-from unibayes.language.recording import Dims, Recorder, as_dims, current
+from unibayes.language.observed_values import as_observed
+from unibayes.language.recorder import Dims, Recorder, as_dims, current
 
 
 def latent(
@@ -137,8 +137,8 @@ def _codes(recorder: Recorder, name: str, values: Any) -> np.ndarray:
     found = [positions.get(a, positions.get(b, -1)) for a, b in zip(distinct, stored, strict=True)]
     codes = np.array(found, dtype=np.int64)[codes]
     if (codes < 0).any():
-        cell, where = locate(codes < 0)
-        raise DataError(f"The label {rows[cell]!r}{where} is not in the dimension {name!r}.")
+        element, where = locate(codes < 0)
+        raise DataError(f"The label {rows[element]!r}{where} is not in the dimension {name!r}.")
     return codes
 
 

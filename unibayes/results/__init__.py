@@ -1,12 +1,14 @@
 """The one place that writes and reads ArviZ results."""
 
 from unibayes.results.arviz_api import Fit, group, has_group, set_group, version
+from unibayes.results.problem import Problem
 from unibayes.results.reading import (
-    Cells,
+    Elements,
     attributes,
-    cells,
+    elements,
     json_attribute,
     latent_draws,
+    method_problems,
     require_fit_of,
     statistics,
 )
@@ -25,20 +27,22 @@ from unibayes.results.writing import (
 )
 
 __all__ = [
-    "Cells",
+    "Elements",
     "Fit",
+    "Problem",
     "Verdict",
     "as_settings",
     "attributes",
-    "cells",
     "dataset",
     "draws_group",
+    "elements",
     "group",
     "has_group",
     "json_attribute",
     "latent_draws",
     "likelihood_group",
     "likelihood_terms",
+    "method_problems",
     "provenance",
     "require_fit_of",
     "require_room_for_likelihood",

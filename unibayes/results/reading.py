@@ -12,6 +12,7 @@ from unibayes.density import Settings, log_joint
 from unibayes.errors import ModelError, UnsupportedError
 from unibayes.language import Model
 from unibayes.results.arviz_api import Fit, group, has_group
+from unibayes.results.problem import Problem
 from unibayes.results.writing import FORMAT_VERSION, SAMPLE_DIMS, as_settings
 
 _DRAWS_CHECKED = 5
@@ -19,27 +20,27 @@ _ROUNDING = 1e-13
 
 
 @dataclass(frozen=True)
-class Cells:
-    """Every scalar in a posterior, as rows of (cell, chain, draw)."""
+class Elements:
+    """Every scalar in a posterior, as rows of (element, chain, draw)."""
 
     labels: list[str]
     """Such as "a[AITKIN]"."""
     variables: list[str]
     draws: np.ndarray
     may_be_constant: np.ndarray
-    """Whether a cell is a deterministic, or is fixed by its support."""
+    """Whether an element is a deterministic, or is fixed by its support."""
 
-    def select(self, rows: Any) -> "Cells":
+    def select(self, rows: Any) -> "Elements":
         rows = np.arange(len(self.labels))[rows]
-        return Cells(
+        return Elements(
             [self.labels[i] for i in rows],
             [self.variables[i] for i in rows],
             self.draws[rows],
             self.may_be_constant[rows],
         )
 
-    def varying(self) -> "Cells":
-        """Without the cells that are constant by construction."""
+    def varying(self) -> "Elements":
+        """Without the elements that are constant by construction."""
         suspects = np.flatnonzero(self.may_be_constant)
         low, high = (f(self.draws[suspects], axis=(1, 2)) for f in (np.min, np.max))
         # Rounding moves a constant a little, but leaves it few distinct values.
@@ -68,6 +69,11 @@ def json_attribute(fit: Fit, name: str, default: Any) -> Any:
     return json.loads(attrs[name]) if "format_version" in attrs and name in attrs else default
 
 
+def method_problems(fit: Fit) -> list[Problem]:
+    """What the method that made a fit found wrong with it."""
+    return [Problem(*fields) for fields in json_attribute(fit, "problems", [])]
+
+
 def statistics(fit: Fit) -> dict[str, np.ndarray]:
     """The sampler's statistics, each of shape (chain, draw)."""
     if not has_group(fit, "sample_stats"):
@@ -76,7 +82,7 @@ def statistics(fit: Fit) -> dict[str, np.ndarray]:
     return {name: stats.variables[name].values for name in stats.data_vars}
 
 
-def cells(fit: Fit) -> Cells:
+def elements(fit: Fit) -> Elements:
     posterior = group(fit, "posterior")
     lead = tuple(posterior.sizes.get(dim, 1) for dim in SAMPLE_DIMS)
     labels, variables, blocks, flags = [], [], [np.zeros((0, *lead))], [np.zeros(0, dtype=bool)]
@@ -84,26 +90,29 @@ def cells(fit: Fit) -> Cells:
         variable = posterior.variables[name]
         dims = [dim for dim in variable.dims if dim not in SAMPLE_DIMS]
         values = variable.set_dims([*dims, *SAMPLE_DIMS]).values
-        names = list(_cell_labels(name, [posterior[dim].values for dim in dims]))
+        names = list(_element_labels(name, [posterior[dim].values for dim in dims]))
         fixed = np.full(values.shape[:-2], variable.attrs.get("role") == "deterministic")
-        for cell in json.loads(variable.attrs.get("constant_cells", "[]")):
-            if len(cell) <= fixed.ndim and all(
-                np.less(cell, fixed.shape[fixed.ndim - len(cell) :])
+        for element in json.loads(variable.attrs.get("constant_cells", "[]")):
+            if len(element) <= fixed.ndim and all(
+                np.less(element, fixed.shape[fixed.ndim - len(element) :])
             ):
-                fixed[(..., *cell)] = True
+                fixed[(..., *element)] = True
         labels += names
         variables += [name] * len(names)
         blocks.append(values.reshape(len(names), *lead))
         flags.append(fixed.ravel())
-    return Cells(labels, variables, np.concatenate(blocks, dtype=float), np.concatenate(flags))
+    return Elements(labels, variables, np.concatenate(blocks, dtype=float), np.concatenate(flags))
 
 
-def _cell_labels(name: str, coords: list[np.ndarray]) -> Iterator[str]:
+def _element_labels(name: str, coords: list[np.ndarray]) -> Iterator[str]:
     texts = [
         np.datetime_as_string(c, unit="auto") if c.dtype.kind == "M" else list(map(str, c.tolist()))
         for c in coords
     ]
-    return (f"{name}[{', '.join(cell)}]" if cell else name for cell in itertools.product(*texts))
+    return (
+        f"{name}[{', '.join(element)}]" if element else name
+        for element in itertools.product(*texts)
+    )
 
 
 def latent_draws(model: Model, fit: Fit) -> dict[str, np.ndarray]:

@@ -54,12 +54,12 @@ def draws_group(model: Model, draws: Arrays, attrs: Mapping[str, Any]) -> Datase
     for site, value in zip(model.deterministics, computed, strict=True):
         values[site.name] = value.reshape(lead + site.shape)
     group = sampled_group(model, values, attrs)
-    # What a diagnosis needs, to tell a cell that cannot move from a chain that does not.
+    # What a diagnosis needs, to tell an element that cannot move from a chain that does not.
     for site in model.deterministics:
         group.variables[site.name].attrs["role"] = "deterministic"
     for latent in model.latents:
-        if cells := latent.prior.support.constant_cells(latent.prior.event_shape):
-            group.variables[latent.name].attrs["constant_cells"] = json.dumps(cells)
+        if elements := latent.prior.support.constant_elements(latent.prior.event_shape):
+            group.variables[latent.name].attrs["constant_cells"] = json.dumps(elements)
     return group
 
 
@@ -77,7 +77,7 @@ def require_room_for_likelihood(model: Model, draws: int) -> None:
 
 
 def likelihood_group(model: Model, draws: Arrays) -> Dataset:
-    """The pointwise log likelihood of each outcome and likelihood factor. Gaps are left out."""
+    """The pointwise log likelihood of each outcome and likelihood factor, where observed."""
     settings, lead = as_settings(model, draws)
     require_room_for_likelihood(model, settings.count)
     parts = likelihood_terms(model)
@@ -102,11 +102,13 @@ def _labels_of_rows(model: Model, outcome: Outcome, rows: np.ndarray) -> np.ndar
     """The labels of members of a batch, joined as text if it has several axes."""
     if not outcome.batch_shape:
         return rows
-    cells = np.unravel_index(rows, outcome.batch_shape)
-    labels = [model.coords[dim][at] for dim, at in zip(outcome.dims, cells, strict=False)]
+    elements = np.unravel_index(rows, outcome.batch_shape)
+    labels = [model.coords[dim][at] for dim, at in zip(outcome.dims, elements, strict=False)]
     if len(labels) == 1:
         return labels[0]
-    return np.array([f"({', '.join(map(str, cell))})" for cell in zip(*labels, strict=True)], str)
+    return np.array(
+        [f"({', '.join(map(str, element))})" for element in zip(*labels, strict=True)], str
+    )
 
 
 def stats_group(model: Model, stats: Arrays) -> Dataset:

@@ -68,7 +68,7 @@ def supports() -> Case:
 
 
 def incomplete() -> Case:
-    """A gap, a censored row and a prior factor: each changes the posterior if it is misread."""
+    """A missing value, a censored row and a prior factor: misreading any changes the posterior."""
 
     @ub.model
     def incomplete() -> None:
@@ -94,7 +94,7 @@ def discrete() -> Case:
 
 
 def normal() -> Case:
-    """A normal posterior under a wide prior, where approximations and peaks are exact too."""
+    """A normal posterior under a wide prior, where approximations and modes are exact too."""
     y = np.array([[1.0, -3.0], [2.0, -5.0], [4.0, -4.0], [5.0, -8.0]])
 
     @ub.model

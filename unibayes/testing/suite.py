@@ -14,11 +14,12 @@ import numpy as np
 
 from unibayes import results
 from unibayes.density import Settings, draw_prior, log_joint
-from unibayes.diagnostics.convergence import ess, split
 from unibayes.engine import API_VERSION, REGISTRY, Request
 from unibayes.errors import UnibayesError, UnsupportedError
-from unibayes.inference import Method, infer_quietly, log_density
-from unibayes.inference.choosing import as_request
+from unibayes.inference.infer import infer_quietly
+from unibayes.inference.method_choice import Method, as_request
+from unibayes.inference.queries import log_density
+from unibayes.numerics.convergence import ess, split
 from unibayes.results import Fit
 from unibayes.testing import cases
 from unibayes.testing.cases import Case
@@ -161,7 +162,7 @@ class Suite:
         self._require_posterior(cases.supports)
 
     def incomplete_data(self) -> None:
-        """It honours gaps, censoring and prior factors."""
+        """It honours missing values, censoring and prior factors."""
         self._require_posterior(cases.incomplete)
 
     def discrete_latent(self) -> None:
@@ -228,13 +229,13 @@ def _require(holds: Any, message: str) -> None:
 
 
 def _draws(fit: Fit, name: str | None = None) -> np.ndarray:
-    """The scalars of one variable or of all, as (cell, chain, draw)."""
-    cells = results.cells(fit)
-    return cells.draws[[name in (None, variable) for variable in cells.variables]]
+    """The scalars of one variable or of all, as (element, chain, draw)."""
+    elements = results.elements(fit)
+    return elements.draws[[name in (None, variable) for variable in elements.variables]]
 
 
 def _errors(draws: np.ndarray, expected: Any) -> tuple[np.ndarray, np.ndarray]:
-    """How far each cell's mean is from what is expected, in Monte Carlo errors; and its ESS."""
+    """How far each element's mean is from what is expected, in Monte Carlo errors; and its ESS."""
     with np.errstate(all="ignore"):
         sizes = ess(split(draws))
         return (draws.mean((1, 2)) - np.ravel(expected)) / draws.std((1, 2)) * np.sqrt(sizes), sizes

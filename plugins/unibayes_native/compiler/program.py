@@ -4,7 +4,9 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from unibayes.extend import Expr, graph, require_memory
+from unibayes import graph
+from unibayes.graph import Expr
+from unibayes.limits import require_memory
 from unibayes_native.compiler import jit
 from unibayes_native.compiler.codegen.emit import emit_module
 from unibayes_native.compiler.passes.algebra import ALGEBRA

@@ -9,7 +9,8 @@ from collections import defaultdict, deque
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from unibayes.extend import Expr, graph
+from unibayes import graph
+from unibayes.graph import Expr
 
 REDUCTIONS = {"sum", "max", "sum_log", "sum_log1p", "scatter"}
 

@@ -2,7 +2,8 @@
 
 from collections.abc import Sequence
 
-from unibayes.extend import Expr, graph
+from unibayes import graph
+from unibayes.graph import Expr
 
 # Rough nanoseconds for one element in a vector loop.
 _FREE = {"constant", "variable", "broadcast", "reshape", "transpose", "slice", "item"}

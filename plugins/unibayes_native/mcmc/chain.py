@@ -4,7 +4,7 @@ import json
 
 import numpy as np
 
-from unibayes.extend import Snapshot
+from unibayes.engine import Snapshot
 
 _MOST_VISITED = 500
 

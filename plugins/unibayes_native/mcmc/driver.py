@@ -15,9 +15,11 @@ from typing import Any
 
 import numpy as np
 
-from unibayes.extend import ONE_BLAS_THREAD, Context, Draws, InferenceError, Model, Snapshot
+from unibayes.engine import ONE_BLAS_THREAD, Context, Draws, Snapshot
+from unibayes.errors import InferenceError
+from unibayes.language import Model
 from unibayes_native.mcmc.chain import Chain
-from unibayes_native.mcmc.resuming import Keeper, stored_starts
+from unibayes_native.mcmc.checkpointing import Keeper, stored_starts
 from unibayes_native.target import Target, target_of
 
 _SLICE_NANOSECONDS = 2e7
@@ -83,7 +85,7 @@ def _build(
 
 
 def _within_reach(target: Target, start: np.ndarray) -> np.ndarray:
-    """Climb from a start so far out that rounding would drown every difference in density."""
+    """Optimise from a start so far out that rounding would drown every difference in density."""
     program, size = target.gradient_program, target.size
     if not size or program(start)[0] > _FARTHEST:
         return start

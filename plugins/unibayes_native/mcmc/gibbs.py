@@ -10,22 +10,18 @@ from typing import NamedTuple
 
 import numpy as np
 
-from unibayes.extend import (
-    NUTS,
-    Context,
-    Draws,
-    Gibbs,
-    Model,
-    Update,
-    dist,
-    exact_updates,
-    graph,
-    per_model,
-)
+from unibayes import dist, graph
+from unibayes.cache import per_model
+from unibayes.engine import Context, Draws
+from unibayes.engine.requests import NUTS, Gibbs
+from unibayes.language import Model
+from unibayes.results import Problem
 from unibayes_native.compiler import Program
+from unibayes_native.mcmc.discrete_steps import Density, Jumps, jump_each, log_density
 from unibayes_native.mcmc.driver import sample
-from unibayes_native.mcmc.jitted import entry, inner, run_program
-from unibayes_native.mcmc.jumps import Density, Jumps, jump_each, log_density
+from unibayes_native.mcmc.full_conditionals import Update, exact_updates
+from unibayes_native.mcmc.intrinsics import inner, run_program
+from unibayes_native.mcmc.jitted import entry
 from unibayes_native.mcmc.metric import Metric
 from unibayes_native.mcmc.nuts import NutsChain
 from unibayes_native.mcmc.step_size import adapt_step, jittered_step
@@ -44,9 +40,7 @@ def run(model: Model, request: Gibbs, context: Context) -> Draws:
     return dataclasses.replace(draws, attrs={"steps": steps}, problems=problems)
 
 
-def _rounding_problems(
-    model: Model, steps: dict[str, str], draws: Draws
-) -> Iterator[tuple[str, str, str]]:
+def _rounding_problems(model: Model, steps: dict[str, str], draws: Draws) -> Iterator[Problem]:
     """Exact draws that float64 cannot tell from an edge, where a learnt prior reads their logs."""
     for latent in model.latents:
         if steps[latent.name] != "conjugate":
@@ -73,7 +67,7 @@ def _rounding_problems(
                 f"which biases {', '.join(parents)}"
             )
             remedy = "Integrate it out with `ub.marginalize`, or keep its prior's shape away from 0"
-            yield latent.name, cause, remedy
+            yield Problem(latent.name, cause, remedy)
 
 
 class Plan:
@@ -100,8 +94,8 @@ class Sweep(NamedTuple):
     programs: np.ndarray
     """For each exact step: the address and the table's address of its two programs."""
     counts: np.ndarray
-    """For each exact step: its gammas, normals and uniforms, and where its cells end."""
-    cells: np.ndarray
+    """For each exact step: its gammas, normals and uniforms, and where its elements end."""
+    elements: np.ndarray
     """Where the steps' outputs go in the packed state."""
     out: np.ndarray
     noise_start: int
@@ -128,7 +122,7 @@ def _draw_exactly(sweep: Sweep, x: np.ndarray, rng: np.random.Generator) -> None
             noise[gammas + normals + i] = rng.random()
         run_program(sweep.programs[k, 2], sweep.programs[k, 3], x, sweep.out)
         for i in range(first, last):
-            x[sweep.cells[i]] = sweep.out[i - first]
+            x[sweep.elements[i]] = sweep.out[i - first]
         first = last
 
 
@@ -150,7 +144,7 @@ def _sweeps(
     size, current = len(metric.scale), w.points[0]
     for row in range(len(points)):
         _draw_exactly(sweep, w.x, rng)
-        if len(sweep.jumps.cells):
+        if len(sweep.jumps.elements):
             jump_each(
                 sweep.density,
                 w.x,
@@ -183,7 +177,7 @@ class GibbsChain(NutsChain):
         plan = self._plan = _plan(target.model)
         programs = [program for pair in plan.programs for program in pair]
         self._tables = [program.new_table() for program in programs]
-        cells = [
+        elements = [
             [i for x in update.latents for i in target.positions[x.name]] for update in plan.updates
         ]
         noise = [
@@ -198,20 +192,20 @@ class GibbsChain(NutsChain):
         )
         self._sweep = Sweep(
             np.array(addresses, dtype=np.int64).reshape(-1, 4),
-            np.column_stack([np.reshape(noise, (-1, 3)), np.cumsum(list(map(len, cells)))]).astype(
-                np.int64
-            ),
-            np.concatenate([[], *cells]).astype(np.int64),
+            np.column_stack(
+                [np.reshape(noise, (-1, 3)), np.cumsum(list(map(len, elements)))]
+            ).astype(np.int64),
+            np.concatenate([[], *elements]).astype(np.int64),
             np.empty(max((program.output_size for program in programs), default=0)),
             len(start),
             Density.of(target)
-            if len(jumps.cells)
+            if len(jumps.elements)
             else Density(0, np.zeros(0, np.int64), np.zeros(2)),
             jumps,
         )
         room = np.zeros(max(map(sum, noise), default=0))
         self._workspace = self._workspace._replace(x=np.append(start, room))
-        self._other_work = sum(p.work for p in programs) + len(jumps.cells) * self._program.work
+        self._other_work = sum(p.work for p in programs) + len(jumps.elements) * self._program.work
 
     @property
     def stats(self) -> dict[str, np.ndarray]:

@@ -12,36 +12,17 @@ import tempfile
 import threading
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 import platformdirs
 
 from unibayes_native.compiler import jit
+from unibayes_native.mcmc.intrinsics import DRAWS
 
-F = TypeVar("F", bound=Callable[..., Any])
-
-INNER: list[Callable[..., Any]] = []
-DRAWS = {
-    "random": "random_standard_uniform",
-    "standard_normal": "random_standard_normal",
-    "standard_gamma": "random_standard_gamma",
-}
-"""The methods of a generator that the loops may call, and their names in NumPy's C interface."""
 # Numba's calling convention: the status is returned, and the result and any error are stored.
 _PROTOTYPE = ctypes.CFUNCTYPE(ctypes.c_int32, *[ctypes.c_void_p] * 3)
 _LOCK = threading.Lock()
-
-
-def inner(function: F) -> F:
-    """Mark a function that only compiled functions call."""
-    INNER.append(function)
-    return function
-
-
-def run_program(address: int, table: np.ndarray | int, x: np.ndarray, out: np.ndarray) -> None:
-    """Call a `Program` by its address, on three arrays. The table may be an address too."""
-    raise NotImplementedError("Only compiled code can call this.")
 
 
 def entry(function: Callable[..., int]) -> Callable[..., int]:
@@ -93,7 +74,7 @@ def _code(function: Callable[..., int], arguments: tuple, kinds: tuple[str, ...]
         stored = path.read_bytes()
         if stored[:32] == _digest(stored[32:]):
             return jit.ObjectCode(stored[32:])
-    from unibayes_native.mcmc.building import build
+    from unibayes_native.mcmc.numba_build import build
 
     code, stands_alone = build(function, arguments)
     if stands_alone:

@@ -10,19 +10,21 @@ import math
 
 import numpy as np
 
-from unibayes.extend import Context, Draws, Metropolis, Model
+from unibayes.engine import Context, Draws
+from unibayes.engine.requests import Metropolis
+from unibayes.language import Model
 from unibayes_native.mcmc.chain import Chain
-from unibayes_native.mcmc.driver import sample
-from unibayes_native.mcmc.jitted import entry
-from unibayes_native.mcmc.jumps import (
-    CELL_ACCEPTANCE,
+from unibayes_native.mcmc.discrete_steps import (
+    ELEMENT_ACCEPTANCE,
     Density,
     Jumps,
     chance_of,
     jump_each,
     log_density,
-    try_cell,
+    try_element,
 )
+from unibayes_native.mcmc.driver import sample
+from unibayes_native.mcmc.jitted import entry
 from unibayes_native.mcmc.proposals import UserProposal, proposed_latents, reach_problems
 from unibayes_native.mcmc.windows import SHARE_OF_HISTORY, metric_updates
 from unibayes_native.target import Target, target_of
@@ -55,8 +57,8 @@ def _find_scales(
         gain = 2.0 if sweep < 0.6 * sweeps else 0.3
         for i in range(len(factor)):
             value = x[i] + 2.38 * factor[i, 0] * rng.standard_normal()
-            lp, chance = try_cell(density, x, lp, i, value, rng)
-            factor[i, 0] *= math.exp(gain * (chance - CELL_ACCEPTANCE))
+            lp, chance = try_element(density, x, lp, i, value, rng)
+            factor[i, 0] *= math.exp(gain * (chance - ELEMENT_ACCEPTANCE))
     return sweeps
 
 
@@ -143,9 +145,9 @@ class MetropolisChain(Chain):
         if not self.done and size <= _LARGEST_DENSE:
             sweeps = min(self.tune // 10, _MOST_SWEEPS)
             _find_scales(self._density, self._x, self._factor, self._rng, sweeps)
-        cost = (self._target.value_program.work + 30) * (1 + len(self._jumps.cells)) + size * min(
-            size, _LARGEST_DENSE
-        )
+        cost = (self._target.value_program.work + 30) * (
+            1 + len(self._jumps.elements)
+        ) + size * min(size, _LARGEST_DENSE)
         stop = min(self.total, self.done + 1 + int(nanoseconds / (3e5 if self._proposal else cost)))
         while self.done < stop:
             since = max((end for end in self._updates if end <= self.done), default=0)

@@ -2,7 +2,9 @@
 
 import numpy as np
 
-from unibayes.extend import NUTS, Context, Draws, Model
+from unibayes.engine import Context, Draws
+from unibayes.engine.requests import NUTS
+from unibayes.language import Model
 from unibayes_native.mcmc.chain import Chain
 from unibayes_native.mcmc.driver import sample
 from unibayes_native.mcmc.metric import Metric, first_metric, fit_metric, step_cost
@@ -12,7 +14,7 @@ from unibayes_native.mcmc.windows import SHARE_OF_HISTORY, metric_updates
 from unibayes_native.target import Target
 
 _WINDOWS = (100, 2000)
-_CELLS_IN_A_WINDOW = 2**24
+_ELEMENTS_IN_A_WINDOW = 2**24
 _SHARE_FOR_FITTING = 0.015
 # Until the metric is any good, deep trees buy little: (share of the warm-up, greatest depth).
 _EARLY_DEPTHS = ((0.05, 5), (0.15, 7))
@@ -40,7 +42,9 @@ class NutsChain(Chain):
         self._step = new_step(request.target_accept, max(target.size, 1), request.tune)
         self._updates = metric_updates(request.tune) if target.size else []
         self._history = np.empty((0, 2 * target.size + 1))
-        self._longest_window = int(np.clip(_CELLS_IN_A_WINDOW / self._history.shape[1], *_WINDOWS))
+        self._longest_window = int(
+            np.clip(_ELEMENTS_IN_A_WINDOW / self._history.shape[1], *_WINDOWS)
+        )
         self._stats = np.zeros((self.total, len(STATISTICS)))
         self._positions = np.empty((request.draws, len(start) - 1))
 

@@ -5,7 +5,13 @@ from typing import Any
 
 import numpy as np
 
-from unibayes.extend import Context, Draws, Metropolis, Model, ModelError, Starts, dist, graph
+from unibayes import dist, graph
+from unibayes.density import Starts
+from unibayes.engine import Context, Draws
+from unibayes.engine.requests import Metropolis
+from unibayes.errors import ModelError
+from unibayes.language import Model
+from unibayes.results import Problem
 from unibayes_native.target import Target
 
 Laws = Mapping[str, dist.Distribution]
@@ -35,7 +41,7 @@ def proposed_latents(model: Model, request: Metropolis, context: Context) -> lis
     return list(laws)
 
 
-def reach_problems(target: Target, laws: Laws, draws: Draws) -> Iterator[tuple[str, str, str]]:
+def reach_problems(target: Target, laws: Laws, draws: Draws) -> Iterator[Problem]:
     """The bounds of an independence proposal that cut off part of the posterior.
 
     Draws are mirrored in the bound: their mean ratio of densities shows the mass beyond it.
@@ -47,19 +53,19 @@ def reach_problems(target: Target, laws: Laws, draws: Draws) -> Iterator[tuple[s
         states = target.pack(target.unconstrain(rows).reshape(_PROBES, target.size), rows)
     here = target.value_program(states).sum(-1)
     for name, law in laws.items():
-        cells, shape = target.positions[name], target.model.latent(name).shape
+        elements, shape = target.positions[name], target.model.latent(name).shape
         for side, outwards in (("lower", -1), ("upper", 1)):
-            if not hasattr(law.support, side) or not len(cells):
+            if not hasattr(law.support, side) or not len(elements):
                 continue
-            which, mirrored = probes % len(cells), states.copy()
+            which, mirrored = probes % len(elements), states.copy()
             bound = np.broadcast_to(getattr(law.support, side), shape).ravel()[which]
             centre = bound + outwards * law.support.is_discrete / 2
-            mirrored[probes, cells[which]] = 2 * centre - states[probes, cells[which]]
+            mirrored[probes, elements[which]] = 2 * centre - states[probes, elements[which]]
             with np.errstate(all="ignore"):
                 ratios = np.exp(np.minimum(target.value_program(mirrored).sum(-1) - here, 0))
             if np.where(np.isfinite(bound + ratios), ratios, 0).mean() > _MOST_UNREACHED:
                 cause = f"the posterior goes on past the {side} bound of its proposal"
-                yield name, cause, "Give it a proposal whose support covers the prior's"
+                yield Problem(name, cause, "Give it a proposal whose support covers the prior's")
 
 
 class UserProposal:

@@ -12,7 +12,7 @@ import math
 
 import numpy as np
 
-from unibayes_native.mcmc.jitted import inner
+from unibayes_native.mcmc.intrinsics import inner
 
 _TARGET, _SETTLED, _CAUTION, _CENTRE, _COUNT, _SHORTFALL, _LOG_STEP, _LOG_MEAN, _AVERAGED = range(9)
 _DELAY, _SHRINKAGE = 10.0, 0.05

@@ -13,7 +13,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from unibayes_native.mcmc.jitted import entry, inner, run_program
+from unibayes_native.mcmc.intrinsics import inner, run_program
+from unibayes_native.mcmc.jitted import entry
 from unibayes_native.mcmc.metric import Metric
 from unibayes_native.mcmc.step_size import adapt_step, jittered_step
 

@@ -1,5 +1,1 @@
-"""Methods for densities known up to a constant."""
-
-from unibayes.extend import unnormalized_methods
-
-METHODS = unnormalized_methods("unibayes_native.unnormalized.estimators")
+"""Estimators for a density that is known up to a constant."""

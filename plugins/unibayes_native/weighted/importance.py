@@ -10,30 +10,34 @@ from dataclasses import replace
 
 import numpy as np
 
-from unibayes.extend import (
-    ONE_BLAS_THREAD,
-    Context,
-    Draws,
-    Importance,
-    InferenceError,
-    Model,
-    weighting,
+from unibayes.engine import ONE_BLAS_THREAD, Context, Draws
+from unibayes.engine.requests import Importance
+from unibayes.errors import InferenceError
+from unibayes.language import Model
+from unibayes.numerics.psis import smooth
+from unibayes.numerics.weights import (
+    effective_size,
+    evidence_attributes,
+    fault_of_weights,
+    most_extreme_column,
+    resample,
 )
+from unibayes.results import Problem
+from unibayes_native.weighted.missed_mass import probe_prior
 from unibayes_native.weighted.proposals import Proposal, proposal_for
-from unibayes_native.weighted.scouts import scout
 
 _BATCH = 4000
 _FEWEST_PROPOSED = 4000
 _LEAST_RATIO, _MOST_RATIO = 5, 50  # Of proposed to kept draws.
 _EFFECTIVE_PER_DRAW = 2
-_MOST_CELLS = 20_000_000
+_MOST_ELEMENTS = 20_000_000
 
 
 def run(model: Model, request: Importance, context: Context) -> Draws:
     pilot_rng, resampling_rng = context.generators(2, stream=2)
     with ONE_BLAS_THREAD, np.errstate(all="ignore"):
         proposal = proposal_for(model, request, context)
-        scouts = scout(model, proposal, context)
+        probes = probe_prior(model, proposal, context)
         count = _how_many(proposal, request.draws, pilot_rng)
         with context.progress.task(f"{model.name}: importance", count):
             x, log_weights = _propose_in_batches(proposal, count, context)
@@ -42,18 +46,18 @@ def run(model: Model, request: Importance, context: Context) -> Draws:
             f"{model.name!r} has no density at any of {count} proposed points. Give a `proposal` "
             "that is nearer the posterior, or use SMC."
         )
-    smoothed, k = weighting.smooth(log_weights)
+    smoothed, k = smooth(log_weights)
     attrs = {
-        **weighting.evidence_attributes(log_weights),
-        "ess": weighting.effective_size(smoothed),
+        **evidence_attributes(log_weights),
+        "ess": effective_size(smoothed),
         "pareto_k": k,
         "proposed": count,
     }
-    chosen = x[weighting.resample(smoothed, request.draws, resampling_rng)]
+    chosen = x[resample(smoothed, request.draws, resampling_rng)]
     problems = [
         *proposal.problems,
         *_faults(proposal, x, log_weights, k),
-        *scouts.faults(proposal, log_weights.max(), attrs["log_evidence"]),
+        *probes.faults(proposal, log_weights.max(), attrs["log_evidence"]),
     ]
     return Draws(proposal.as_latents(chosen[None]), attrs=attrs, problems=problems)
 
@@ -61,8 +65,8 @@ def run(model: Model, request: Importance, context: Context) -> Draws:
 def _how_many(proposal: Proposal, draws: int, rng: np.random.Generator) -> int:
     """Decided by a pilot, since stopping when the weights look good would bias their mean."""
     _, log_weights = proposal.propose(_BATCH, rng)
-    size = weighting.effective_size(log_weights) if np.isfinite(log_weights).any() else 1.0
-    most = min(_MOST_RATIO * draws, _MOST_CELLS // len(proposal.labels))
+    size = effective_size(log_weights) if np.isfinite(log_weights).any() else 1.0
+    most = min(_MOST_RATIO * draws, _MOST_ELEMENTS // len(proposal.labels))
     wanted = min(math.ceil(_EFFECTIVE_PER_DRAW * draws * _BATCH / size), most)
     return max(wanted, _LEAST_RATIO * draws, _FEWEST_PROPOSED)
 
@@ -90,7 +94,7 @@ def _propose_in_batches(
 
 def _faults(
     proposal: Proposal, x: np.ndarray, log_weights: np.ndarray, k: float
-) -> Iterator[weighting.Fault]:
-    if cause := weighting.fault_of_weights(log_weights, k):
-        name = proposal.labels[weighting.most_extreme_column(x, log_weights)]
-        yield name, cause, "Give a wider `proposal` near the posterior, or use SMC or NUTS"
+) -> Iterator[Problem]:
+    if cause := fault_of_weights(log_weights, k):
+        name = proposal.labels[most_extreme_column(x, log_weights)]
+        yield Problem(name, cause, "Give a wider `proposal` near the posterior, or use SMC or NUTS")

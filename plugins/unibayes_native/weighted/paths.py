@@ -5,9 +5,14 @@ from typing import NamedTuple, Protocol
 
 import numpy as np
 
-from unibayes.extend import Model, weighting
+from unibayes.algorithms.weighting.priors import (
+    draw_start,
+    log_evidence_among,
+    with_factors_as_likelihood,
+)
+from unibayes.language import Model
 from unibayes_native.target import Target, target_of
-from unibayes_native.weighted.students import Students
+from unibayes_native.weighted.adaptive_mixture import AdaptiveMixture
 
 _TRIAL_DRAWS = 2000
 _MOST_ROUNDED = 0.01
@@ -36,20 +41,20 @@ class FromPrior:
 
     def __init__(self, model: Model) -> None:
         self._model = model
-        self.target = target_of(weighting.with_factors_as_likelihood(model))
+        self.target = target_of(with_factors_as_likelihood(model))
 
     def start(self, count: int, rng: np.random.Generator) -> Start:
-        draws = weighting.draw_start(self._model, count, rng)
+        draws = draw_start(self._model, count, rng)
         x = self.target.unconstrain(draws.values)
         # A few draws may round to the edge of their support.
         is_lost = ~np.isfinite(x).all(-1)
         is_lost[~is_lost] = ~np.isfinite(self.target.batch(x[~is_lost])[0])
         x[is_lost] = np.nan
-        return Start(x, draws.log_mass, weighting.log_evidence_among(self._model, draws, is_lost))
+        return Start(x, draws.log_mass, log_evidence_among(self._model, draws, is_lost))
 
     def why_too_vague(self, rng: np.random.Generator) -> str | None:
         """Draws that rounding piles up at an edge, as Gamma(0.001) gives, are not the prior's."""
-        x = self.target.unconstrain(weighting.draw_start(self._model, _TRIAL_DRAWS, rng).values)
+        x = self.target.unconstrain(draw_start(self._model, _TRIAL_DRAWS, rng).values)
         for name, column in zip(self.target.space.labels, x.T, strict=True):
             if len(np.unique(column[np.isfinite(column)])) < (1 - _MOST_ROUNDED) * len(x):
                 return f"the prior of {name!r} is too vague for floating-point numbers"
@@ -65,7 +70,7 @@ class FromPrior:
 class FromProposal:
     """For a prior that cannot be drawn from: the start is q, and the tilt is the joint over q."""
 
-    def __init__(self, model: Model, proposal: Students) -> None:
+    def __init__(self, model: Model, proposal: AdaptiveMixture) -> None:
         self._proposal = proposal
         self.target = target_of(model)
 
@@ -73,7 +78,7 @@ class FromProposal:
         return Start(self._proposal.draw(count, rng))
 
     def log_tilt(self, x: np.ndarray) -> np.ndarray:
-        return np.add(*self.target.batch(x)) - self._proposal.log_density(x)
+        return self.target.value(x) - self._proposal.log_density(x)
 
     def value_and_grad(self, beta: float, x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         (log_q, q_slope), (log_p, p_slope) = (

@@ -6,11 +6,25 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from unibayes.extend import Context, InferenceError, Model, dist, log_joint, per_model, weighting
+from unibayes import dist
+from unibayes.algorithms.weighting.proposals import checked_proposal, repeats_of
+from unibayes.cache import per_model
+from unibayes.density import log_joint
+from unibayes.engine import Context
+from unibayes.errors import InferenceError
+from unibayes.language import Model
+from unibayes.numerics.psis import pareto_k
+from unibayes.numerics.weights import (
+    effective_size,
+    fault_of_weights,
+    largest_power,
+    most_extreme_column,
+)
+from unibayes.results import Problem
 from unibayes_native.compiler import Program
 from unibayes_native.target import Target, target_of
-from unibayes_native.weighted.centres import find_centres
-from unibayes_native.weighted.students import Students
+from unibayes_native.weighted.adaptive_mixture import AdaptiveMixture
+from unibayes_native.weighted.initial_components import find_centres
 
 _MOST_REFITS = 8
 _PILOT_SIZE, _PILOT_SIZE_PER_COORDINATE = 4000, 60
@@ -24,7 +38,7 @@ class Proposal(Protocol):
         """The latent that each column of a point belongs to."""
 
     @property
-    def problems(self) -> Sequence[weighting.Fault]: ...
+    def problems(self) -> Sequence[Problem]: ...
 
     def propose(self, count: int, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
         """Independent points, and at each the log joint less the proposal's log density."""
@@ -35,13 +49,13 @@ class Proposal(Protocol):
 def proposal_for(model: Model, request: Any, context: Context) -> Proposal:
     if request.proposal is None:
         return Fitted(target_of(model), context)
-    return Given(model, weighting.checked_proposal(model, request.proposal))
+    return Given(model, checked_proposal(model, request.proposal))
 
 
 class Given:
     """The user's independent distributions, over the latents themselves."""
 
-    problems: Sequence[weighting.Fault] = ()
+    problems: Sequence[Problem] = ()
 
     def __init__(self, model: Model, parts: Mapping[str, dist.Distribution]) -> None:
         self._model, self._parts, self._log_joint = model, parts, _log_joint_program(model)
@@ -51,7 +65,7 @@ class Given:
         values = {}
         for latent in self._model.latents:
             part = self._parts[latent.name]
-            repeats = weighting.repeats_of(part, latent.shape) or ()
+            repeats = repeats_of(part, latent.shape) or ()
             values[latent.name] = part.sample((count, *repeats), seed=rng)
         return self.weigh(values)
 
@@ -72,28 +86,34 @@ class Given:
 
 
 class Fitted:
-    """Student's t around each peak, in unconstrained coordinates, refitted to its own draws."""
+    """Student's t around each mode, in unconstrained coordinates, refitted to its own draws."""
 
     def __init__(self, target: Target, context: Context) -> None:
         (rng,) = context.generators(1, stream=1)
         centres, self.problems = find_centres(target, context, rng)
-        self.target, self.labels, self.density = target, target.space.labels, Students(centres)
+        self.target, self.labels, self.density = (
+            target,
+            target.space.labels,
+            AdaptiveMixture(centres),
+        )
         self._refit(rng)
 
     def propose(self, count: int, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
         x = self.density.draw(count, rng)
-        log_target = np.add(*self.target.batch(x))
+        log_target = self.target.value(x)
         return x, _log_ratio(self.target.model, x, log_target, self.density.log_density(x))
 
     def as_latents(self, x: np.ndarray) -> dict[str, np.ndarray]:
         return self.target.constrain(x)
 
-    def faults_of_pilot(self, rng: np.random.Generator) -> Iterator[weighting.Fault]:
+    def faults_of_pilot(self, rng: np.random.Generator) -> Iterator[Problem]:
         """What is wrong with the weights of a trial batch."""
         x, log_weights = self.propose(5 * _PILOT_SIZE, rng)
-        if cause := weighting.fault_of_weights(log_weights, weighting.pareto_k(log_weights)):
-            name = self.labels[weighting.most_extreme_column(x, log_weights)]
-            yield name, f"under the fitted start {cause}", "Give it a proper prior, or use NUTS"
+        if cause := fault_of_weights(log_weights, pareto_k(log_weights)):
+            name = self.labels[most_extreme_column(x, log_weights)]
+            yield Problem(
+                name, f"under the fitted start {cause}", "Give it a proper prior, or use NUTS"
+            )
 
     def _refit(self, rng: np.random.Generator) -> None:
         """Refit while the effective size grows, or is too small to say whether it does."""
@@ -103,9 +123,9 @@ class Fitted:
             x, log_weights = self.propose(count, rng)
             if np.isneginf(log_weights).all():
                 return
-            before, size = size, weighting.effective_size(log_weights)
+            before, size = size, effective_size(log_weights)
             # Weights that a few draws hold are flattened, so that the fit moves part of the way.
-            power = weighting.largest_power(log_weights, _FEWEST_EFFECTIVE, 1.0)
+            power = largest_power(log_weights, _FEWEST_EFFECTIVE, 1.0)
             self.density = self.density.refitted(x, power * log_weights)
             if _FEWEST_EFFECTIVE < size < _LEAST_GAIN * before:
                 return

@@ -10,17 +10,13 @@ import math
 
 import numpy as np
 
-from unibayes.extend import (
-    ONE_BLAS_THREAD,
-    Context,
-    Draws,
-    InferenceError,
-    Model,
-    Rejection,
-    weighting,
-)
+from unibayes.engine import ONE_BLAS_THREAD, Context, Draws
+from unibayes.engine.requests import Rejection
+from unibayes.errors import InferenceError
+from unibayes.language import Model
+from unibayes.numerics.weights import evidence_attributes
+from unibayes_native.weighted.missed_mass import probe_prior
 from unibayes_native.weighted.proposals import Proposal, proposal_for
-from unibayes_native.weighted.scouts import scout
 
 _BATCH = 10_000
 _LEAST_RATE = 2e-4
@@ -38,13 +34,13 @@ def run(model: Model, request: Rejection, context: Context) -> Draws:
         context.progress.task(f"{model.name}: rejection", request.draws),
     ):
         proposal = proposal_for(model, request, context)
-        scouts = scout(model, proposal, context)
+        probes = probe_prior(model, proposal, context)
         if request.log_bound is None:
             bound, wanted = -math.inf, max(request.draws, _FEWEST_FOR_BOUND)
         else:
             bound, wanted = request.log_bound, request.draws
-            _require_bound(model, proposal, scouts.x, scouts.log_ratios, bound)
-        kept, heights = np.empty((0, len(proposal.labels))), np.empty(0)
+            _require_bound(model, proposal, probes.x, probes.log_ratios, bound)
+        kept, log_densities = np.empty((0, len(proposal.labels))), np.empty(0)
         batches: list[np.ndarray] = []
         proposed = 0
         while len(kept) < wanted:
@@ -56,16 +52,19 @@ def run(model: Model, request: Rejection, context: Context) -> Draws:
                 _require_bound(model, proposal, x, log_ratios, request.log_bound)
             bound = max(bound, float(log_ratios.max()))
             # A point is kept if u M < ratio, that is, if log(ratio / u) is above the bound.
-            heights = np.append(heights, log_ratios + rng.standard_exponential(_BATCH))
-            kept, heights = np.concatenate([kept, x])[heights > bound], heights[heights > bound]
+            log_densities = np.append(log_densities, log_ratios + rng.standard_exponential(_BATCH))
+            kept, log_densities = (
+                np.concatenate([kept, x])[log_densities > bound],
+                log_densities[log_densities > bound],
+            )
             _require_hope(model, len(kept), proposed)
             context.progress.advance(min(len(kept), request.draws) - before)
     attrs = {
-        **weighting.evidence_attributes(np.concatenate(batches)),
+        **evidence_attributes(np.concatenate(batches)),
         "acceptance_rate": len(kept) / proposed,
         "log_bound": bound,
     }
-    problems = [*proposal.problems, *scouts.faults(proposal, bound, attrs["log_evidence"])]
+    problems = [*proposal.problems, *probes.faults(proposal, bound, attrs["log_evidence"])]
     return Draws(proposal.as_latents(kept[None, : request.draws]), attrs=attrs, problems=problems)
 
 

@@ -17,7 +17,14 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from unibayes.extend import ONE_BLAS_THREAD, SMC, Context, Draws, InferenceError, Model, weighting
+from unibayes.algorithms.weighting.priors import why_prior_cannot_start
+from unibayes.algorithms.weighting.smc_runs import draws_of_runs
+from unibayes.engine import ONE_BLAS_THREAD, Context, Draws
+from unibayes.engine.requests import SMC
+from unibayes.errors import InferenceError
+from unibayes.language import Model
+from unibayes.numerics.weights import largest_power, log_mean, relative_variance, resample
+from unibayes.results import Problem
 from unibayes_native.target import target_of
 from unibayes_native.weighted.moves import Moves
 from unibayes_native.weighted.paths import FromPrior, FromProposal, Path
@@ -54,7 +61,7 @@ def run(model: Model, request: SMC, context: Context) -> Draws:
     task = functools.partial(_one_run, new_path, request.particles, report if is_local else None)
     with context.progress.task(f"{model.name}: smc", request.chains * _PROGRESS_STEPS):
         runs = context.map(task, context.generators(request.chains))
-    return weighting.draws_of_runs(
+    return draws_of_runs(
         path.target.constrain(np.stack([one.x for one in runs])),
         np.array([one.log_evidence for one in runs]),
         request.draws,
@@ -64,13 +71,11 @@ def run(model: Model, request: SMC, context: Context) -> Draws:
     )
 
 
-def _plan(
-    model: Model, context: Context
-) -> tuple[Callable[[], Path], list[weighting.Fault], list[str]]:
+def _plan(model: Model, context: Context) -> tuple[Callable[[], Path], list[Problem], list[str]]:
     """What makes the path, wherever a run takes place, with the faults and notes of its start."""
     (rng,) = context.generators(1, stream=2)
     with ONE_BLAS_THREAD, np.errstate(all="ignore"):
-        reason = weighting.why_prior_cannot_start(model) or FromPrior(model).why_too_vague(rng)
+        reason = why_prior_cannot_start(model) or FromPrior(model).why_too_vague(rng)
         if reason is None:
             return functools.partial(FromPrior, model), [], []
         fitted = Fitted(target_of(model), context)
@@ -98,12 +103,12 @@ def temper(path: Path, count: int, rng: np.random.Generator, report: Callable[[i
         _require_progress(path.target.model, log_tilt, len(state.betas))
         survivors = int(np.isfinite(log_tilt).sum())
         state.survivors = state.survivors or survivors
-        rise = weighting.largest_power(log_tilt, _KEPT_SHARE * survivors, 1 - beta)
+        rise = largest_power(log_tilt, _KEPT_SHARE * survivors, 1 - beta)
         state.betas.append(1.0 if rise == 1 - beta else beta + rise)
         log_weights = rise * log_tilt
-        state.log_evidence += weighting.log_mean(log_weights)
-        state.variance += weighting.relative_variance(log_weights)
-        chosen = state.x[weighting.resample(log_weights, count, rng)]
+        state.log_evidence += log_mean(log_weights)
+        state.variance += relative_variance(log_weights)
+        chosen = state.x[resample(log_weights, count, rng)]
         state.x = move(functools.partial(path.value_and_grad, state.betas[-1]), chosen)
         report(int(_PROGRESS_STEPS * state.betas[-1]) - int(_PROGRESS_STEPS * beta))
     return state
@@ -123,11 +128,13 @@ def _require_progress(model: Model, log_tilt: np.ndarray, stage: int) -> None:
     )
 
 
-def _faults(model: Model, runs: list[Run]) -> Iterator[weighting.Fault]:
+def _faults(model: Model, runs: list[Run]) -> Iterator[Problem]:
     name = model.latents[0].name
     if (fewest := min(one.survivors for one in runs)) < _FEWEST_SURVIVORS:
         cause = f"only {fewest} of a run's draws from the prior have any likelihood"
-        yield name, cause, "Raise `draws`, or bound the priors to where the data are possible"
+        yield Problem(
+            name, cause, "Raise `draws`, or bound the priors to where the data are possible"
+        )
     if any(one.log_lost > one.log_evidence + math.log(_MOST_LOST) for one in runs):
         cause = "draws from the prior that round to the edge of its support hold posterior mass"
-        yield name, cause, "Use a less extreme prior, or NUTS"
+        yield Problem(name, cause, "Use a less extreme prior, or NUTS")

@@ -10,7 +10,7 @@ import numpy as np
 
 from unibayes.dist.energies.colouring import colours, is_polynomial
 from unibayes.dist.energies.energy import Energy
-from unibayes.dist.energies.references import Independent, Reference, Students, apply
+from unibayes.dist.energies.references import Independent, Reference, StudentReference, apply
 
 Power = float | np.ndarray
 """β, for all the members or for each."""
@@ -58,9 +58,9 @@ def chains_on(
 class Sweeps(Chains):
     """Discrete chains, whose reference is uniform.
 
-    A step offers each cell another value, by Barker's rule, which for two values is a Gibbs update.
-    It also offers to reverse the order of the values in all cells at once, which is the one move
-    between the two phases of a magnet.
+    A step offers each element another value, by Barker's rule, which for two values is a Gibbs
+    update. It also offers to reverse the order of the values in all elements at once, which is the
+    one move between the two phases of a magnet.
     """
 
     def __init__(
@@ -79,7 +79,7 @@ class Sweeps(Chains):
             move(power)
 
     def log_ratios(self) -> np.ndarray:
-        return self.log_f + self.energy.space.cells * math.log(len(self._values))
+        return self.log_f + self.energy.space.elements * math.log(len(self._values))
 
     def _mirror(self, power: Power) -> None:
         self._offer(self.states, _mirrored(self._values, self.states), power)
@@ -87,18 +87,18 @@ class Sweeps(Chains):
     def _sweep(self, power: Power) -> None:
         rounds = math.ceil(math.log2(len(self._values)))
         if self._colours is None:
-            for cell in self.rng.permutation([*range(self.energy.space.cells)] * rounds):
-                part = self.states[..., cell : cell + 1]
+            for element in self.rng.permutation([*range(self.energy.space.elements)] * rounds):
+                part = self.states[..., element : element + 1]
                 self._offer(part, self._others(self._values, part), power)
             return
         for colour in self.rng.permutation([*range(len(self._colours))] * rounds):
-            cells = self._colours[colour]
-            old = self.states.take(cells, -1)
+            elements = self._colours[colour]
+            old = self.states.take(elements, -1)
             new = self._others(self._values, old)
-            self.states[..., cells] = (old + new) / 2
-            gains = (new - old) * self.energy.with_slope(self.states)[1].take(cells, -1)
+            self.states[..., elements] = (old + new) / 2
+            gains = (new - old) * self.energy.with_slope(self.states)[1].take(elements, -1)
             odds = np.exp(-np.asarray(power)[..., None] * gains)
-            self.states[..., cells] = np.where(
+            self.states[..., elements] = np.where(
                 self.rng.random(old.shape) * (1 + odds) < 1, new, old
             )
         self.log_f = self.energy(self.states)
@@ -135,17 +135,17 @@ class Trajectories(Chains):
     can cross between modes. Each chain draws its own step size, so none is stuck on a steep wall.
     """
 
-    reference: Students
+    reference: StudentReference
 
     def __init__(
-        self, energy: Energy, reference: Students, states: np.ndarray, rng: np.random.Generator
+        self, energy: Energy, reference: StudentReference, states: np.ndarray, rng: np.random.Generator
     ) -> None:
         super().__init__(energy, reference, states, rng)
         self.root = reference.root
-        self.step_size = np.full(energy.members, energy.space.cells**-0.25)
+        self.step_size = np.full(energy.members, energy.space.elements**-0.25)
 
     def refit(self) -> None:
-        self.root = Students.fitted(self.states).root
+        self.root = StudentReference.fitted(self.states).root
 
     def step(self, power: Power = 1.0) -> None:
         first, second = self._jump, self._glide
@@ -160,30 +160,30 @@ class Trajectories(Chains):
     def _glide(self, power: Power) -> None:
         sizes = (self.step_size * np.exp(self.rng.uniform(-2, 0.5, self.log_f.shape)))[..., None]
         states, momenta = self.states, self.rng.standard_normal(self.states.shape)
-        log_f, height, force = self._height_and_force(states, power)
-        before = height - 0.5 * np.square(momenta).sum(-1)
+        log_f, log_density, force = self._log_density_and_force(states, power)
+        before = log_density - 0.5 * np.square(momenta).sum(-1)
         for leap in range(_LEAPFROGS):
             momenta += (1 if leap else 0.5) * sizes * force
             moved = states + sizes * apply(self.root, momenta)
             states = np.where(np.isfinite(moved), moved, states)  # Its energy will refuse it.
-            log_f, height, force = self._height_and_force(states, power)
-        after = height - 0.5 * np.square(momenta + 0.5 * sizes * force).sum(-1)
+            log_f, log_density, force = self._log_density_and_force(states, power)
+        after = log_density - 0.5 * np.square(momenta + 0.5 * sizes * force).sum(-1)
         is_taken = self._offer(states, log_f, after - before)
         if self.is_tuning:
             # A member with few chains learns from the other members too.
             rate = (is_taken.sum(0) + 30 * is_taken.mean()) / (len(is_taken) + 30)
             self.step_size *= np.exp(2 * (rate - _ACCEPTANCE))
 
-    def _height_and_force(self, states: np.ndarray, power: Power) -> list[np.ndarray]:
+    def _log_density_and_force(self, states: np.ndarray, power: Power) -> list[np.ndarray]:
         log_f, slope = self.energy.with_slope(states)
-        height, power = log_f, np.asarray(power)
+        log_density, power = log_f, np.asarray(power)
         if (power < 1).any():
             log_q, pull = self.reference.with_slope(states)
-            height, slope = (
+            log_density, slope = (
                 log_q + power * (log_f - log_q),
                 pull + power[..., None] * (slope - pull),
             )
-        return [log_f, height, apply(self.root.swapaxes(1, 2), slope)]
+        return [log_f, log_density, apply(self.root.swapaxes(1, 2), slope)]
 
     def _offer(self, states: np.ndarray, log_f: np.ndarray, gain: np.ndarray) -> np.ndarray:
         is_taken = gain > -self.rng.standard_exponential(gain.shape)

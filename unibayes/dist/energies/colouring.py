@@ -1,9 +1,9 @@
-"""Sets of discrete cells that can all be updated at once, like the black squares of a lattice.
+"""Sets of discrete elements that can all be updated at once, like the black squares of a lattice.
 
-If log f is a polynomial of degree two or less in each cell, changing a cell changes it by the
-distance times the slope at the midpoint. One gradient then serves every cell of a set whose members
-do not interact. A polynomial that vanishes at a random point vanishes everywhere, so one such point
-shows which cells those are.
+If log f is a polynomial of degree two or less in each element, changing an element changes it by
+the distance times the slope at the midpoint. One gradient then serves every element of a set whose
+members do not interact. A polynomial that vanishes at a random point vanishes everywhere, so one
+such point shows which elements those are.
 """
 
 import numpy as np
@@ -16,9 +16,9 @@ _POLYNOMIAL = {
     *("broadcast", "reshape", "transpose", "slice", "pad", "concatenate"),
 }
 _POLYNOMIAL_IN_THE_FIRST = {"take", "scatter", "divide"}
-_LEAST_CELLS_PER_COLOUR = 4
+_LEAST_ELEMENTS_PER_COLOUR = 4
 """With fewer, the gradients cost more than they save."""
-_CELLS_PER_CHUNK = 2**18
+_ELEMENTS_PER_CHUNK = 2**18
 _ROUNDING = 1e-10
 
 
@@ -35,26 +35,26 @@ def is_polynomial(form: Form) -> bool:
 
 
 def colours(energy: Energy, rng: np.random.Generator) -> list[np.ndarray] | None:
-    """The cells of each set, for a polynomial; None if it has none, or only small ones."""
-    cells = energy.space.cells
-    if cells < 2 * _LEAST_CELLS_PER_COLOUR:
+    """The elements of each set, for a polynomial; None if it has none, or only small ones."""
+    elements = energy.space.elements
+    if elements < 2 * _LEAST_ELEMENTS_PER_COLOUR:
         return None
-    point = rng.uniform(1, 2, (energy.members, cells))
-    (height,), (slope,) = energy.with_slope(point[None])
-    step = min(cells, max(1, _CELLS_PER_CHUNK // point.size))
-    colour_of = np.full(cells, -1)
-    for start in range(0, cells, step):
-        moved = np.arange(start, start + step) % cells
-        shifts = (moved[:, None] == np.arange(cells))[:, None]
-        heights, slopes = energy.with_slope(point + shifts)
+    point = rng.uniform(1, 2, (energy.members, elements))
+    (log_density,), (slope,) = energy.with_slope(point[None])
+    step = min(elements, max(1, _ELEMENTS_PER_CHUNK // point.size))
+    colour_of = np.full(elements, -1)
+    for start in range(0, elements, step):
+        moved = np.arange(start, start + step) % elements
+        shifts = (moved[:, None] == np.arange(elements))[:, None]
+        log_densities, slopes = energy.with_slope(point + shifts)
         # The trapezoid rule is exact up to degree two, as the midpoint rule is.
-        errors = heights - height - ((slopes + slope) / 2 * shifts).sum(-1)
-        if not (np.abs(errors) <= _ROUNDING * (1 + np.abs(height))).all():
+        errors = log_densities - log_density - ((slopes + slope) / 2 * shifts).sum(-1)
+        if not (np.abs(errors) <= _ROUNDING * (1 + np.abs(log_density))).all():
             return None
         interacts = (np.abs(slopes - slope) > _ROUNDING * np.abs(slope).max()).any(1)
-        for cell, neighbours in zip(range(start, cells), interacts, strict=False):
+        for element, neighbours in zip(range(start, elements), interacts, strict=False):
             taken = set(colour_of[neighbours].tolist())
-            colour_of[cell] = min(set(range(len(taken) + 1)) - taken)
-        if (colour_of.max() + 1) * _LEAST_CELLS_PER_COLOUR > cells:
+            colour_of[element] = min(set(range(len(taken) + 1)) - taken)
+        if (colour_of.max() + 1) * _LEAST_ELEMENTS_PER_COLOUR > elements:
             return None
     return [np.flatnonzero(colour_of == colour) for colour in range(colour_of.max() + 1)]

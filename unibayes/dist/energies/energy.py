@@ -12,13 +12,13 @@ from unibayes import graph
 from unibayes import math as m
 from unibayes.dist.transforms import Bounded
 from unibayes.graph import Expr, as_expr
-from unibayes.graph.vectorizing import vectorize
+from unibayes.graph.vectorize import vectorize
 
 Function: TypeAlias = Callable[..., list[np.ndarray]]
 Compiler: TypeAlias = Callable[[Sequence[Expr], Sequence[Expr]], Function]
 """From inputs and outputs, to a function of an array for each input."""
 
-_CELLS_PER_CHUNK = 2**18
+_ELEMENTS_PER_CHUNK = 2**18
 
 
 def interpreted(inputs: Sequence[Expr], outputs: Sequence[Expr]) -> Function:
@@ -28,9 +28,10 @@ def interpreted(inputs: Sequence[Expr], outputs: Sequence[Expr]) -> Function:
 
 @dataclass(frozen=True, eq=False)
 class Space:
-    """Where the cells of a value lie: between bounds, or among a list of values.
+    """Where the elements of a value lie: between bounds, or among a list of values.
 
-    The state of a continuous cell is its unconstrained coordinate, and of a discrete one its value.
+    The state of a continuous element is its unconstrained coordinate, and of a discrete one its
+    value.
     """
 
     lower: np.ndarray
@@ -38,13 +39,13 @@ class Space:
     values: np.ndarray | None
 
     @property
-    def cells(self) -> int:
+    def elements(self) -> int:
         return len(self.lower)
 
     @property
     def size(self) -> float:
         """How many states there are."""
-        return math.inf if self.values is None else len(self.values) ** self.cells
+        return math.inf if self.values is None else len(self.values) ** self.elements
 
     def constrain(self, states: Expr) -> tuple[Expr, Expr]:
         """The values of states, and the log Jacobian of each whole value."""
@@ -72,7 +73,7 @@ class Space:
         """The discrete states at these positions in the list of them all."""
         assert self.values is not None
         base = len(self.values)
-        return self.values[positions[..., None] // base ** np.arange(self.cells)[::-1] % base]
+        return self.values[positions[..., None] // base ** np.arange(self.elements)[::-1] % base]
 
 
 @dataclass(frozen=True, eq=False)
@@ -88,7 +89,7 @@ class Form:
         return self.log_f.size
 
     def at(self, x: Expr, outputs: Sequence[Expr] = ()) -> list[Expr]:
-        """log f and other `outputs` in `self.x`, at values of shape (chain, member, cell)."""
+        """log f and other `outputs` in `self.x`, at values of shape (chain, member, element)."""
         count = len(x)
         stack = {self.x: x.reshape(count, *self.x.shape)}
         log_f, *others = vectorize([self.log_f, *outputs], stack, count)
@@ -118,14 +119,14 @@ class Energy:
 
     def of_all_states(self) -> Iterator[np.ndarray]:
         """The log density of every discrete state, in chunks, in the order of `Space.listed`."""
-        values, cells = self.space.values, self.space.cells
+        values, elements = self.space.values, self.space.elements
         assert values is not None
-        room = max(1.0, _CELLS_PER_CHUNK / (self.members * cells))
-        inner = int(np.clip(math.log(room, len(values)), 1, cells))
+        room = max(1.0, _ELEMENTS_PER_CHUNK / (self.members * elements))
+        inner = int(np.clip(math.log(room, len(values)), 1, elements))
         chunk = self.space.listed(np.arange(len(values) ** inner))
         states = np.repeat(chunk[:, None], self.members, 1)
-        for outer in itertools.product(values, repeat=cells - inner):
-            states[..., : cells - inner] = outer
+        for outer in itertools.product(values, repeat=elements - inner):
+            states[..., : elements - inner] = outer
             yield self(states)
 
     def _evaluate(self, states: np.ndarray, with_slope: bool) -> list[np.ndarray]:

@@ -5,6 +5,8 @@ from typing import ClassVar
 
 from unibayes.engine.requests.base import Request
 
+__all__ = ["Exact"]
+
 
 @dataclass(frozen=True, kw_only=True)
 class Exact(Request):

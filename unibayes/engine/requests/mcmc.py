@@ -8,6 +8,8 @@ from unibayes.dist import Distribution
 from unibayes.engine.requests.base import Request
 from unibayes.errors import ModelError
 
+__all__ = ["NUTS", "Gibbs", "Metropolis"]
+
 
 @dataclass(frozen=True, kw_only=True)
 class Chains(Request):

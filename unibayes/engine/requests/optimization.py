@@ -1,4 +1,4 @@
-"""Requests for the methods that find a peak."""
+"""Requests for the methods that find a mode."""
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
@@ -7,17 +7,19 @@ from typing import ClassVar
 from unibayes.engine.requests.base import Request
 from unibayes.errors import ModelError
 
+__all__ = ["MAP", "MLE", "Laplace"]
+
 RESTARTS = 8
 
 
 @dataclass(frozen=True, kw_only=True)
 class MAP(Request):
-    """The peak of the posterior density of the latents themselves, with no Jacobian."""
+    """The mode of the posterior density of the latents themselves, with no Jacobian."""
 
     name: ClassVar[str] = "map"
     kind: ClassVar[str] = "point"
     restarts: int = RESTARTS
-    """Climbs from other starting points, after the first. The highest peak is kept."""
+    """Optimisations from other starting points, after the first. The highest mode is kept."""
 
     def __post_init__(self) -> None:
         self.require_count("restarts", 0)
@@ -25,12 +27,12 @@ class MAP(Request):
 
 @dataclass(frozen=True, kw_only=True)
 class MLE(Request):
-    """The peak of the likelihood, with standard errors. Priors give only their supports."""
+    """The maximum of the likelihood, with standard errors. Priors give only their supports."""
 
     name: ClassVar[str] = "mle"
     kind: ClassVar[str] = "point"
     restarts: int = RESTARTS
-    """Climbs from other starting points, after the first. The highest peak is kept."""
+    """Optimisations from other starting points, after the first. The highest mode is kept."""
     random: str | Sequence[str] | None = None
     """The latents to integrate out under their priors. By default, those whose prior depends on
     a latent that no outcome uses directly. Discrete latents are always summed out."""
@@ -48,7 +50,7 @@ class MLE(Request):
 
 @dataclass(frozen=True, kw_only=True)
 class Laplace(Request):
-    """A normal distribution at the posterior's peak in unconstrained coordinates."""
+    """A normal distribution at the posterior's mode in unconstrained coordinates."""
 
     name: ClassVar[str] = "laplace"
     kind: ClassVar[str] = "approximate"

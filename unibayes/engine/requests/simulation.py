@@ -11,6 +11,8 @@ import numpy as np
 from unibayes.engine.requests.base import Request
 from unibayes.errors import ModelError, suggest
 
+__all__ = ["ABC", "MMD"]
+
 Summary = Callable[[np.ndarray], Any]
 Distance = Callable[[np.ndarray, np.ndarray], float]
 

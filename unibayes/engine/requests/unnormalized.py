@@ -11,13 +11,15 @@ from unibayes.engine.requests.base import Request
 from unibayes.engine.requests.optimization import RESTARTS
 from unibayes.errors import ModelError
 
+__all__ = ["NCE", "ContrastiveDivergence", "ScoreMatching"]
+
 
 @dataclass(frozen=True, kw_only=True)
 class WithoutConstant(Request):
     kind: ClassVar[str] = "point"
     needs_likelihood: ClassVar[bool] = False
     restarts: int = RESTARTS
-    """Climbs from other starting points, after the first. The highest peak is kept."""
+    """Optimisations from other starting points, after the first. The highest mode is kept."""
 
     def __post_init__(self) -> None:
         self.require_count("restarts", 0)
@@ -42,7 +44,7 @@ class NCE(WithoutConstant):
 
     name: ClassVar[str] = "nce"
     noise: Distribution | None = None
-    """Of one value or of its cells. By default it is fitted to the data and their support."""
+    """Of one value or of its elements. By default it is fitted to the data and their support."""
     ratio: int = 10
     """Noise points for each row. As it grows, the estimate nears that of maximum likelihood."""
 
@@ -70,7 +72,7 @@ class ContrastiveDivergence(WithoutConstant):
 
     name: ClassVar[str] = "contrastive_divergence"
     steps: int = 5
-    """MCMC steps in each iteration. For discrete values, one step is a sweep of all the cells."""
+    """MCMC steps in each iteration. For discrete values, one step sweeps all the elements."""
     persistent: bool = False
     """Whether chains go on from where they were, which leads to maximum likelihood."""
     iterations: int = 60

@@ -10,6 +10,8 @@ from unibayes.engine.requests.base import Request
 from unibayes.engine.requests.optimization import RESTARTS
 from unibayes.errors import ModelError
 
+__all__ = ["ADVI", "CAVI"]
+
 
 @dataclass(frozen=True, kw_only=True)
 class ADVI(Request):
@@ -20,7 +22,7 @@ class ADVI(Request):
     full_rank: bool = False
     """Whether the coordinates may be correlated. If not, it is mean-field."""
     restarts: int = RESTARTS
-    """Short climbs from other starting points, after the first. The best is refined."""
+    """Short optimisations from other starting points, after the first. The best is refined."""
     draws: int = 1000
 
     def __post_init__(self) -> None:
@@ -38,11 +40,11 @@ class CAVI(Request):
     name: ClassVar[str] = "cavi"
     kind: ClassVar[str] = "approximate"
     restarts: int = RESTARTS
-    """Climbs from other starting points, after the first. The greatest ELBO is kept."""
+    """Optimisations from other starting points, after the first. The greatest ELBO is kept."""
     tol: float = 1e-8
-    """A climb ends when a sweep raises the ELBO by less."""
+    """An optimisation ends when a sweep raises the ELBO by less."""
     max_iter: int = 5000
-    """The most sweeps in a climb."""
+    """The most sweeps in an optimisation."""
     draws: int = 1000
 
     def __post_init__(self) -> None:

@@ -10,6 +10,8 @@ from unibayes.dist import Distribution
 from unibayes.engine.requests.base import Request
 from unibayes.errors import ModelError
 
+__all__ = ["SMC", "Importance", "Rejection"]
+
 Proposal = Mapping[str, Distribution] | Distribution | None
 
 

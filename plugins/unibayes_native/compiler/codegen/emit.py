@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 
-from unibayes.extend import Expr
+from unibayes.graph import Expr
 from unibayes_native.compiler.codegen import matrices
 from unibayes_native.compiler.codegen.frame import Frame, Place
 from unibayes_native.compiler.codegen.ir import INT, POINTER, Function, Module, Slot, Value

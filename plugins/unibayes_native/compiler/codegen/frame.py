@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 
-from unibayes.extend import Expr
+from unibayes.graph import Expr
 from unibayes_native.compiler.codegen.ir import Value
 from unibayes_native.compiler.codegen.memory import Memory, View
 from unibayes_native.compiler.codegen.nests import copy
@@ -33,9 +33,9 @@ class Frame:
         place = self.places[node]
         if isinstance(place, View):
             return place
-        cell = self.memory.scratch(())
-        self.memory.pointer(cell).store(as_real(place))
-        return cell.broadcast(node.shape)
+        element = self.memory.scratch(())
+        self.memory.pointer(element).store(as_real(place))
+        return element.broadcast(node.shape)
 
     def dense(self, node: Expr) -> View:
         view = self.view(node)

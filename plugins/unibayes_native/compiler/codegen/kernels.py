@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from unibayes.extend import Expr
+from unibayes.graph import Expr
 from unibayes_native.compiler.codegen.frame import Frame
 from unibayes_native.compiler.codegen.ir import INT32, Value
 from unibayes_native.compiler.codegen.memory import View

@@ -7,7 +7,7 @@ import math
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 
-from unibayes.extend import Expr
+from unibayes.graph import Expr
 from unibayes_native.compiler.codegen.foreign import fortran
 from unibayes_native.compiler.codegen.frame import Frame
 from unibayes_native.compiler.codegen.ir import INT32, Slot, Value
@@ -26,15 +26,15 @@ def _each_matrix(memory: Memory, *views: View) -> Iterator[list[View]]:
         yield list(views)
 
 
-class _Cells:
+class _Elements:
     """The addresses of a matrix's elements."""
 
     def __init__(self, memory: Memory, view: View) -> None:
         self._origin = memory.pointer(view)
         self._steps = [memory.size(stride) for stride in view.strides]
 
-    def __getitem__(self, cell: tuple[Value, Value]) -> Value:
-        return self._origin.at(cell[0] * self._steps[0] + cell[1] * self._steps[1])
+    def __getitem__(self, element: tuple[Value, Value]) -> Value:
+        return self._origin.at(element[0] * self._steps[0] + element[1] * self._steps[1])
 
 
 def matmul(frame: Frame, node: Expr) -> None:
@@ -66,7 +66,7 @@ def cholesky(frame: Frame, node: Expr) -> None:
     source, result = frame.view(node.args[0]), frame.allocate(node)
     copy(memory, code.constant(0.0), result)
     with _each_matrix(memory, source, result) as (matrix, factor):
-        a, lower, size = _Cells(memory, matrix), _Cells(memory, factor), memory.size(n)
+        a, lower, size = _Elements(memory, matrix), _Elements(memory, factor), memory.size(n)
         info = Slot(code.constant(0, INT32))
         with code.loop(size) as j:
             if n > _LARGEST_OWN:
@@ -81,7 +81,7 @@ def cholesky(frame: Frame, node: Expr) -> None:
             copy(memory, code.constant(math.nan), factor)
 
 
-def _factor_column(a: _Cells, lower: _Cells, j: Value, size: Value) -> None:
+def _factor_column(a: _Elements, lower: _Elements, j: Value, size: Value) -> None:
     code = j.code
 
     def remainder(i: Value) -> Value:
@@ -134,7 +134,7 @@ def solve_triangular(frame: Frame, node: Expr) -> None:
 def _substitute(memory: Memory, *views: View) -> None:
     """Forward substitution, in vectors across the right-hand sides."""
     code, (n, m) = memory.code, views[2].shape
-    (a, b, x), width = (_Cells(memory, view) for view in views), width_for(m)
+    (a, b, x), width = (_Elements(memory, view) for view in views), width_for(m)
     with code.loop(memory.size(n)) as i:
         inverse = (1 / a[i, i].load()).splat(width)
         with vector_loop(memory, m) as (column, _):

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from unibayes.extend import graph
+from unibayes import graph
 from unibayes_native.compiler.codegen.ir import INT, POINTER, REAL, Function, Value
 
 LARGEST_LITERAL = 16

@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 
-from unibayes.extend import graph
+from unibayes import graph
 from unibayes_native.compiler.codegen.ir import INT, INT32, Value
 from unibayes_native.compiler.codegen.memory import LARGEST_LITERAL, Memory, View
 

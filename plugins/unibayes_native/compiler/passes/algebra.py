@@ -7,7 +7,8 @@ invariant. Logs of exponentials cancel, which also keeps digits that they would 
 import math
 from collections.abc import Callable
 
-from unibayes.extend import Expr, graph
+from unibayes import graph
+from unibayes.graph import Expr
 from unibayes_native.compiler.passes.rewrite import Rules, filled, literal, source_of
 
 ALGEBRA = Rules()

@@ -1,12 +1,14 @@
 """Sum over the distinct rows of the data, each with its count.
 
-Buys: a model whose predictors are groups and categories costs as much as its cells, not its rows.
-For a sum of squared residuals the outcome need not repeat: only its mean in each cell matters.
+Buys: a model whose predictors are groups and categories costs as much as its elements, not its
+rows. For a sum of squared residuals the outcome need not repeat: only its mean in each element
+matters.
 """
 
 import numpy as np
 
-from unibayes.extend import Expr, graph
+from unibayes import graph
+from unibayes.graph import Expr
 from unibayes_native.compiler.passes.algebra import is_scalar
 from unibayes_native.compiler.passes.rewrite import Rules, source_of
 
@@ -46,9 +48,9 @@ def row_data(leaf: Expr) -> Expr | None:
     return leaf if leaf.op == "constant" else None
 
 
-def _cells(x: Expr) -> np.ndarray | None:
+def _elements(x: Expr) -> np.ndarray | None:
     """For each row a number that it shares with its equals, if there are few enough of those."""
-    cells = np.zeros(len(x), dtype=np.int64)
+    elements = np.zeros(len(x), dtype=np.int64)
     for leaf in by_row(x):
         if leaf.op in graph.ELEMENTWISE or is_scalar(leaf):
             continue
@@ -57,14 +59,14 @@ def _cells(x: Expr) -> np.ndarray | None:
         for column in data.detail.array.reshape(len(x), -1).T:
             levels, codes = np.unique(column, return_inverse=True)
             if _LEAST_GAIN * len(levels) <= len(x):
-                levels, cells = np.unique(cells * len(levels) + codes, return_inverse=True)
+                levels, elements = np.unique(elements * len(levels) + codes, return_inverse=True)
             if _LEAST_GAIN * len(levels) > len(x):
                 return None
-    return cells
+    return elements
 
 
-def _once_per_cell(x: Expr, cells: np.ndarray) -> Expr:
-    rows = np.unique(cells, return_index=True)[1]
+def _once_per_element(x: Expr, elements: np.ndarray) -> Expr:
+    rows = np.unique(elements, return_index=True)[1]
     new: dict[Expr, Expr] = {}
     for node in by_row(x):
         if node.op in graph.ELEMENTWISE:
@@ -83,22 +85,26 @@ def _once_per_cell(x: Expr, cells: np.ndarray) -> Expr:
 
 @COLLAPSE.on("sum")
 def squares_by_cell(node: Expr, ranges: graph.Ranges) -> Expr | None:
-    """Σ (y - m)² = Σ n (ȳ - m)² + Σ (y - ȳ)², where m is the same throughout a cell."""
+    """Σ (y - m)² = Σ n (ȳ - m)² + Σ (y - ȳ)², where m is the same throughout an element."""
     (x,) = node.args
     if not is_sum_over_rows(node) or x.op != "square" or x.args[0].op != "subtract":
         return None
     outcome, mean = sorted(x.args[0].args, key=lambda part: part.op != "constant")
-    if outcome.op != "constant" or not ranges.is_finite(outcome) or (cells := _cells(mean)) is None:
+    if (
+        outcome.op != "constant"
+        or not ranges.is_finite(outcome)
+        or (elements := _elements(mean)) is None
+    ):
         return None
-    y, counts = outcome.detail.array.astype(float), np.bincount(cells)
-    centres = np.bincount(cells, y) / counts
-    between = (_once_per_cell(mean, cells) - centres) * np.sqrt(counts)
-    return graph.apply("square", between).sum() + np.sum((y - centres[cells]) ** 2)
+    y, counts = outcome.detail.array.astype(float), np.bincount(elements)
+    centres = np.bincount(elements, y) / counts
+    between = (_once_per_element(mean, elements) - centres) * np.sqrt(counts)
+    return graph.apply("square", between).sum() + np.sum((y - centres[elements]) ** 2)
 
 
 @COLLAPSE.on("sum")
 def terms_by_cell(node: Expr, ranges: graph.Ranges) -> Expr | None:
     (x,) = node.args
-    if node.is_known or not is_sum_over_rows(node) or (cells := _cells(x)) is None:
+    if node.is_known or not is_sum_over_rows(node) or (elements := _elements(x)) is None:
         return None
-    return (_once_per_cell(x, cells) * np.bincount(cells)).sum()
+    return (_once_per_element(x, elements) * np.bincount(elements)).sum()

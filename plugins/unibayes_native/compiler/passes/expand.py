@@ -4,7 +4,8 @@ Buys: a softplus and the sigmoid that is its slope share one exponential, and a 
 becomes the log of a running product.
 """
 
-from unibayes.extend import Expr, graph
+from unibayes import graph
+from unibayes.graph import Expr
 from unibayes_native.compiler.passes.rewrite import Rules
 from unibayes_native.compiler.passes.unroll import LONG
 

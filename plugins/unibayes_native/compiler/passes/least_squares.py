@@ -9,14 +9,15 @@ from typing import NamedTuple
 
 import numpy as np
 
-from unibayes.extend import Expr, graph
+from unibayes import graph
+from unibayes.graph import Expr
 from unibayes_native.compiler.passes.algebra import is_scalar
 from unibayes_native.compiler.passes.collapse import by_row, is_sum_over_rows, row_data
 from unibayes_native.compiler.passes.rewrite import Rules, source_of
 
 LEAST_SQUARES = Rules()
 _MOST_COLUMNS = 400
-_MOST_CELLS = 10**8
+_MOST_ELEMENTS = 10**8
 _ROWS_PER_BLOCK = 8192
 _GATHER_COST = 8  # In columns of a product.
 
@@ -90,7 +91,7 @@ def by_triangular_factor(node: Expr, ranges: graph.Ranges) -> Expr | None:
         return None
     rows, columns = len(x), sum(block.coefficients.size for block in blocks)
     per_row = sum(_GATHER_COST if b.gathers else b.coefficients.size for b in blocks)
-    if 2 * columns > rows or 2 * columns**2 > rows * per_row or rows * columns > _MOST_CELLS:
+    if 2 * columns > rows or 2 * columns**2 > rows * per_row or rows * columns > _MOST_ELEMENTS:
         return None
     factor = np.zeros((0, columns))
     for start in range(0, rows, _ROWS_PER_BLOCK):  # In pieces, so that X is never held whole.

@@ -10,7 +10,8 @@ from typing import TypeAlias
 
 import numpy as np
 
-from unibayes.extend import Expr, graph
+from unibayes import graph
+from unibayes.graph import Expr
 
 Rule: TypeAlias = Callable[[Expr, graph.Ranges], Expr | None]
 """Gives a better node of the same shape and value, or None. The operands are already rewritten."""

@@ -3,7 +3,8 @@
 Buys: a density's constants and scale leave the loop over rows, in its gradient as well.
 """
 
-from unibayes.extend import Expr, graph
+from unibayes import graph
+from unibayes.graph import Expr
 from unibayes_native.compiler.passes.algebra import is_scalar
 from unibayes_native.compiler.passes.rewrite import Rules, literal, source_of
 from unibayes_native.compiler.passes.views import aligned_source

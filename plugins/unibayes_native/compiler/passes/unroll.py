@@ -6,7 +6,8 @@ Buys: the columns become separate vectors, so that all the work on a row fuses i
 import functools
 import operator
 
-from unibayes.extend import Expr, graph
+from unibayes import graph
+from unibayes.graph import Expr
 from unibayes_native.compiler.passes.rewrite import Rules
 
 UNROLL = Rules()

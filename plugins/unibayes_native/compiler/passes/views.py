@@ -5,7 +5,8 @@ Buys: work is done at the smallest shape that needs it, and loops over equal siz
 
 import math
 
-from unibayes.extend import Expr, graph
+from unibayes import graph
+from unibayes.graph import Expr
 from unibayes_native.compiler.passes.rewrite import Rules, source_of
 
 VIEWS = Rules()

@@ -1,0 +1,1 @@
+"""Empirical Bayes, or type-II maximum likelihood."""

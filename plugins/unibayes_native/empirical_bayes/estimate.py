@@ -1,0 +1,202 @@
+"""Empirical Bayes, or type-II maximum likelihood (Berger 1985, section 3.5.4).
+
+    φ̂ = argmax ∫ p(y | u, φ) p(u | φ) du,    and then    u ~ p(u | y, φ̂).
+
+The integral is exact for as many of u as it can be, and Laplace's for the rest. Those are then
+drawn by a sampler, which also checks the approximation: by Fisher's identity, the mean over its
+draws of ∇ log p(y, u | φ̂) is the exact gradient, and should vanish.
+"""
+
+import dataclasses
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+
+import numpy as np
+
+from unibayes.algorithms.optimize.multistart import Search, search
+from unibayes.algorithms.optimize.point_estimates import standard_errors
+from unibayes.density import Unconstrained
+from unibayes.engine import NUTS, Context, Draws
+from unibayes.engine.requests import EmpiricalBayes
+from unibayes.engine.requests.optimization import RESTARTS
+from unibayes.errors import ModelError, UnsupportedError
+from unibayes.language import Latent, Model
+from unibayes.numerics.convergence import convergence
+from unibayes.passes.conjugacy.elements import used_by
+from unibayes.passes.fix import hold_fixed
+from unibayes.passes.likelihood import random_effects, without_priors
+from unibayes.passes.marginalize import Marginal, eliminate
+from unibayes.results import Problem
+from unibayes.results.diagnosis import LEAST_ESS, MOST_R_HAT
+from unibayes_native.empirical_bayes.boundary import Wall
+from unibayes_native.empirical_bayes.laplace_marginal import LaplaceMarginal
+from unibayes_native.mcmc import nuts
+from unibayes_native.target import target_of
+
+_MOST_COORDINATES = 1000
+_LAPLACE_RESTARTS = 1
+_CHAINS = 4
+_LEAST_DRAWS = 1000
+_MOST_SHIFT = 0.5  # In standard errors of the estimate.
+
+
+def run(model: Model, request: EmpiricalBayes, context: Context) -> Draws:
+    context.require_no_executor("Empirical Bayes")
+    chosen = _maximized(model, request.maximize)
+    others = [x for x in model.latents if x.name not in chosen]
+    exact = _exactly(_objective_model(model, others, request.use_prior), others)
+    rest = [x.name for x in exact.model.latents if x.name not in chosen]
+    wall = Wall(exact.steps, [exact.model.latent(name) for name in chosen])
+    marginal = wall.around(exact.model)
+    init = {model.latent(name).name: value for name, value in (context.init or {}).items()}
+
+    def starting(names: Sequence[str]) -> Context:
+        return dataclasses.replace(context, init={x: init[x] for x in init if x in names})
+
+    if rest:
+        _require_few(marginal, rest)
+        laplace = LaplaceMarginal(marginal, chosen, target_of(marginal, jacobian=True))
+        outer = marginal.with_sites(map(marginal.latent, chosen))
+        found = search(outer, laplace, _LAPLACE_RESTARTS, starting(chosen))
+    else:
+        found = search(marginal, target_of(marginal, jacobian=False), RESTARTS, starting(chosen))
+    problems = _mode_problems(found, wall, request.use_prior)
+    attrs = found.attrs | {
+        "maximized": chosen,
+        "integration": {x.name: "laplace" if x.name in rest else "exact" for x in others},
+    }
+
+    count = request.draws
+    fixed = hold_fixed(model, found.values)
+    given = eliminate(fixed.model, [x.name for x in others if x.name not in rest])
+    values: dict[str, np.ndarray] = {}
+    if rest:
+        chains = nuts.run(
+            given.model, NUTS(draws=max(count, _LEAST_DRAWS), chains=_CHAINS), starting(rest)
+        )
+        if chains.interrupted:
+            raise KeyboardInterrupt
+        drawn = {name: np.concatenate(chains.values[name]) for name in rest}
+        kept = np.linspace(0, len(drawn[rest[0]]) - 1, count).astype(int)
+        values |= {name: value[kept] for name, value in drawn.items()}
+        problems += _sampling_problems(chains, rest)
+        if not found.faults:
+            attrs["laplace_error"], doubts = _laplace_check(laplace, found, drawn)
+            problems += doubts
+    (rng,) = context.generators(1, stream=2)
+    values = fixed.restore(given.restore(values, count, rng), count, rng)
+
+    errors = standard_errors(found)
+    return Draws(
+        {name: value[None] for name, value in values.items()},
+        attrs=attrs,
+        notes=[f"{rest} were integrated out by Laplace's method, not exactly"] if rest else [],
+        problems=problems,
+        groups={
+            "optimization": found.trace_group(model),
+            "standard_errors": {name: (model.latent(name).dims, errors[name]) for name in chosen},
+        },
+    )
+
+
+def _maximized(model: Model, names: Sequence[str] | None) -> list[str]:
+    if names is None:
+        random = random_effects(model, None)
+        names = [x.name for x in model.latents if x.name not in random]
+        if not random or not names:
+            raise ModelError(f"Name the latents of {model.name!r} to maximise, with `maximize=`.")
+    chosen = {model.latent(name) for name in names}
+    others = [x for x in model.latents if x not in chosen]
+    for latent in chosen:
+        if latent.is_discrete:
+            raise UnsupportedError(
+                f"{latent.name!r} is discrete, so it cannot be maximised. Leave it out of "
+                "`maximize`, or set each of its values with ub.fix and compare the models."
+            )
+        if parents := used_by(latent.expressions(), others):
+            raise UnsupportedError(
+                f"The prior of {latent.name!r} depends on {parents[0].name!r}, which would be "
+                "integrated out. Maximise both, or neither."
+            )
+    return [x.name for x in model.latents if x in chosen]
+
+
+def _objective_model(model: Model, others: list[Latent], use_prior: bool) -> Model:
+    """A model whose log joint has the priors that count."""
+    for factor in model.factors:
+        if not factor.likelihood and not use_prior and (held := used_by([factor.value], others)):
+            raise UnsupportedError(
+                f"The prior factor {factor.name!r} leaves the prior of {held[0].name!r} with an "
+                "unknown constant, so there is no marginal likelihood. Use `use_prior=True`."
+            )
+    return model if use_prior else without_priors(model, [x.name for x in others])
+
+
+def _exactly(model: Model, latents: list[Latent]) -> Marginal:
+    """The model without as many of the latents as integrate exactly."""
+    with suppress(UnsupportedError):
+        return eliminate(model, [x.name for x in latents])
+    names = [x.name for x in latents if x.is_discrete]
+    most = eliminate(model, names)
+    for latent in reversed(latents):
+        if not latent.is_discrete:
+            with suppress(UnsupportedError):
+                most = eliminate(model, [*names, latent.name])
+                names.append(latent.name)
+    return most
+
+
+def _mode_problems(found: Search, wall: Wall, use_prior: bool) -> list[Problem]:
+    surface = "marginal posterior" if use_prior else "marginal likelihood"
+    if found.faults and (pooled := wall.reached(found.values)):
+        cause = (
+            f"the mode of the {surface} is on a boundary, where the prior of {pooled} closes in on "
+            "a point: the data vary no more than chance allows, and the draws are too certain"
+        )
+        return [Problem(pooled[-1], cause, "Pool the groups, or use NUTS on the whole model")]
+    if any(fault.kind == "boundary" for fault in found.faults):  # Rounding makes corners there.
+        found = dataclasses.replace(found, faults=[x for x in found.faults if x.kind != "corner"])
+    return found.problems(surface)
+
+
+def _require_few(model: Model, names: list[str]) -> None:
+    if (size := Unconstrained(model, names).size) > _MOST_COORDINATES:
+        raise UnsupportedError(
+            f"{names} cannot be integrated out exactly, and have {size} coordinates; Laplace's "
+            f"method takes at most {_MOST_COORDINATES}. Use NUTS on the whole model."
+        )
+
+
+def _sampling_problems(chains: Draws, names: list[str]) -> Iterator[Problem]:
+    remedy = "Set the maximised values with ub.fix, and run NUTS on that model for longer"
+    if diverged := int(chains.stats["diverging"].sum()):
+        yield Problem(names[0], f"{diverged} transitions diverged while it was drawn", remedy)
+    for name in names:
+        draws = chains.values[name]
+        elements = np.moveaxis(draws.reshape(*draws.shape[:2], -1), -1, 0)
+        numbers = convergence(elements[np.ptp(elements, axis=(1, 2)) > 0])
+        if (numbers.r_hat > MOST_R_HAT).any() or (numbers.ess_bulk < LEAST_ESS).any():
+            yield Problem(name, "the chains that drew it did not mix", remedy)
+
+
+def _laplace_check(
+    laplace: LaplaceMarginal, found: Search, drawn: dict[str, np.ndarray]
+) -> tuple[float, list[Problem]]:
+    """How many standard errors away the exact mode is, and a problem if that is surely many."""
+    at, count = found.best.curvature, len(next(iter(drawn.values())))
+    assert at is not None
+    held = {name: np.repeat(value[None], count, 0) for name, value in found.values.items()}
+    steps = laplace.scores(laplace.space.unconstrain(drawn | held)) @ at.root @ at.root.T
+    steps /= np.linalg.norm(at.root, axis=1)
+    batches = np.array([batch.mean(0) for batch in np.array_split(steps, 10 * _CHAINS)])
+    shift, noise = np.abs(batches.mean(0)), batches.std(0, ddof=1) / np.sqrt(len(batches))
+    worst = (shift - 3 * noise).argmax()
+    if shift[worst] - 3 * noise[worst] < _MOST_SHIFT:
+        return float(shift.max()), []
+    cause = (
+        "Laplace's method is poor here: the exact marginal likelihood's maximum is about "
+        f"{shift[worst]:.1f} standard errors away"
+    )
+    return float(shift.max()), [
+        Problem(found.space.labels[worst], cause, "Use NUTS on the whole model")
+    ]

@@ -1,0 +1,1 @@
+"""Minimum maximum-mean-discrepancy estimation."""

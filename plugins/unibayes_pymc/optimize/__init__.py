@@ -1,5 +1,0 @@
-"""Methods that find a peak."""
-
-from unibayes.extend import peak_methods
-
-METHODS = peak_methods("unibayes_pymc.optimize.peaks")

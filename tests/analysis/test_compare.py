@@ -1,0 +1,222 @@
+import contextlib
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pandas as pd
+import pytest
+from scipy import stats
+
+import unibayes as ub
+from unibayes import dist, results
+from unibayes.analysis.crossval import loo
+
+pytestmark = pytest.mark.filterwarnings("ignore::unibayes.DiagnosisWarning")
+
+Y = np.random.default_rng(1).normal(0.5, 1, 20)
+
+
+@ub.model
+def shift(y=Y, prior=None, name="y", upper=None):
+    ub.observe(name, dist.Normal(ub.latent("mu", prior or dist.Normal(0, 1)), 1), y, upper=upper)
+
+
+@ub.model
+def halves():
+    mu = ub.latent("mu", dist.Normal(0, 1))
+    ub.observe("first", dist.Normal(mu, 1), Y[:8])
+    ub.observe("second", dist.Normal(mu, 1), Y[8:])
+
+
+@ub.model
+def tilted(width=1, noise=1, tilt=1):
+    mu = ub.latent("mu", dist.Normal(0, width))
+    ub.factor("tilt", -tilt * mu**2)
+    ub.observe("y", dist.Normal(mu, noise), Y)
+
+
+def factor_of(a, b):
+    return ub.bayes_factor(ub.evidence(a, seed=1), ub.evidence(b, seed=2))
+
+
+def test_a_bayes_factor_against_a_model_with_no_latent():
+    found = factor_of(shift(8.0), ub.fix(shift(8.0), mu=0))
+    assert found.value == pytest.approx(6.283429e6, rel=1e-6)
+    assert (found.se, found.reliable) == (0, True)
+
+
+@pytest.mark.parametrize(
+    ("other", "cause"),
+    [
+        (shift(np.log(Y + 5)), "differ"),
+        (shift(Y[1:]), "20 and 19"),
+        (shift(np.r_[np.nan, Y[1:]]), "20 and 19"),
+        (shift(Y[::-1]), "another order"),
+        (shift(upper=np.r_[np.inf, Y[1:]]), "differ"),
+    ],
+)
+def test_models_of_different_data_are_refused(other, cause):
+    with pytest.raises(ub.DataError, match=cause):
+        factor_of(shift(), other)
+    with pytest.raises(ub.DataError, match=cause):
+        ub.compare([shift(), other])
+
+
+@pytest.mark.parametrize("other", [shift(name="z"), shift(np.r_[np.nan, Y]), halves()])
+def test_the_same_data_may_be_held_otherwise(other):
+    assert factor_of(shift(), other).log_value == pytest.approx(0, abs=1e-9)
+
+
+def test_data_inside_a_factor_are_not_vouched_for():
+    found = factor_of(shift(), ub.marginalize(shift(), "mu"))
+    assert found.log_value == pytest.approx(0, abs=1e-9)
+    assert "assumed" in found.notes[0]
+
+
+@pytest.mark.parametrize(
+    ("a", "b"),
+    [
+        (shift(prior=dist.Flat()), shift()),
+        (shift(prior=dist.Flat()), shift(prior=dist.Flat(lower=0))),
+        (shift(prior=dist.Custom(lambda x: -(x**2))), shift()),
+        (tilted(), shift()),
+        (tilted(), tilted(tilt=2)),
+        (tilted(), tilted(width=2)),
+    ],
+)
+def test_unknown_constants_that_do_not_cancel_are_refused(a, b):
+    with pytest.raises(ub.ModelError, match="do not cancel"):
+        factor_of(a, b)
+
+
+def test_unknown_constants_that_cancel_are_accepted():
+    found = factor_of(tilted(), tilted(noise=2))
+    a, b = (stats.multivariate_normal(cov=1 / 3 + s**2 * np.eye(20)).logpdf(Y) for s in (1, 2))
+    assert abs(found.log_value - (a - b)) < 1e-5 + 4 * found.se
+
+
+def test_the_table_against_closed_forms():
+    models = {"shift": shift(), "null": ub.fix(shift(), mu=0), "halves": halves()}
+    table = ub.compare(models, prior={"shift": 1, "null": 2, "halves": 0}, seed=1)
+    some, none = stats.multivariate_normal(cov=1 + np.eye(20)).logpdf(Y), stats.norm.logpdf(Y).sum()
+    left_out = stats.norm((Y.sum() - Y) / 20, (1 + 1 / 20) ** 0.5).logpdf(Y).sum()
+    bic = -2 * stats.norm(Y.mean()).logpdf(Y).sum() + np.log(20)
+    share = 1 / (1 + 2 * np.exp(none - some))
+    assert list(table.index) == list(models)
+    np.testing.assert_allclose(table.log_evidence, [some, none, some])
+    np.testing.assert_allclose(table.probability, [share, 1 - share, 0])
+    np.testing.assert_allclose(table.bic, [bic, -2 * none, bic])
+    np.testing.assert_allclose(table.elpd_loo, [left_out, none, left_out], atol=0.1)
+    assert list(table.notes) == [""] * 3
+
+
+def test_a_column_that_does_not_apply_is_nan_with_a_note():
+    @ub.model
+    def joint():
+        a, b = (ub.latent(name, dist.Normal(0, 1)) for name in "ab")
+        ub.observe("y", dist.MvNormal((a + b) * np.ones(20), np.eye(20)), Y)
+
+    table = ub.compare([shift(prior=dist.Flat()), shift(), joint()], seed=1)
+    assert list(table.index) == ["shift", "shift (2)", "joint"]
+    assert list(table.log_evidence.isna()) == [True, False, False]
+    assert table.probability.isna().all()
+    assert list(table.bic.isna()) == list(table.elpd_loo.isna()) == [False, False, True]
+    assert "do not cancel" in table.notes["shift"]
+    assert "No BIC" in table.notes["joint"]
+    assert "No LOO" in table.notes["joint"]
+
+
+def test_one_joint_term_would_make_parameters_free_so_it_has_no_bic():
+    @ub.model
+    def joint():
+        ub.observe("y", dist.MvNormal(ub.latent("mu", dist.Normal(0, 1)) + 0 * Y, np.eye(20)), Y)
+
+    row = ub.compare([joint()], seed=1).loc["joint"]
+    assert np.isnan(row.bic)
+    assert "`n_obs=`" in row.notes
+    assert ub.compare([shift(1.0)], seed=1).bic["shift"] == pytest.approx(np.log(2 * np.pi))
+
+
+@contextlib.contextmanager
+def dask_client():
+    distributed = pytest.importorskip("distributed")
+    options = {"host": "127.0.0.1", "dashboard_address": None, "threads_per_worker": 1}
+    with (
+        distributed.LocalCluster(n_workers=1, processes=True, **options) as cluster,
+        distributed.Client(cluster) as client,
+    ):
+        yield client
+
+
+@pytest.mark.parametrize("workers", [ThreadPoolExecutor, dask_client])
+def test_the_table_does_not_depend_on_where_it_is_made(workers):
+    models = [shift(prior=dist.Cauchy(0, 1)), shift(prior=dist.StudentT(3, 0, 1)), shift()]
+    fits = [None, ub.infer(models[1], seed=2), None]
+    with workers() as executor:
+        there = ub.compare(models, fits, seed=1, executor=executor)
+    pd.testing.assert_frame_equal(there, ub.compare(models, fits, seed=1), check_exact=True)
+
+
+def test_one_poor_evidence_taints_every_probability():
+    poor = shift(prior=dist.Cauchy(0, 1))
+    fits = {"poor": ub.infer(poor, seed=1, draws=20)}
+    table = ub.compare({"exact": shift(), "poor": poor}, fits, seed=1)
+    assert (
+        table.notes["exact"] == "The probability is NOT reliable: it uses the evidence of 'poor'."
+    )
+
+
+def test_bad_arguments_are_refused():
+    models, fit = {"a": shift(), "b": shift(prior=dist.Normal(0, 3))}, ub.infer(shift(), seed=1)
+    for arguments, text in [
+        ({"fits": [fit]}, "one for each"),
+        ({"fits": fit}, "one for each"),
+        ({"fits": {"c": fit}}, "names 'c'"),
+        ({"fits": {"b": fit}}, "other priors"),
+        ({"prior": [1, -1]}, "weight"),
+        ({"prior": {"a": 1}}, "weight"),
+        ({"executor": 2}, "Dask Client"),
+    ]:
+        with pytest.raises(ub.ModelError, match=text):
+            ub.compare(models, **arguments)
+    with pytest.raises(ub.ModelError, match="list or a dict"):
+        ub.compare(shift())
+    with pytest.raises(ub.ModelError, match=r"ub\.evidence"):
+        ub.bayes_factor(*models.values())
+
+
+def test_loo_in_blocks_equals_arviz(monkeypatch):
+    import arviz as az
+
+    rng = np.random.default_rng(2)
+    x, group, y = rng.normal(size=(50, 2)), rng.integers(3, size=50), rng.standard_t(3, 50)
+
+    @ub.model
+    def regression():
+        a = ub.latent("a", dist.Normal(0, 1), shape=3)
+        mean = a[group] + x @ ub.latent("b", dist.Normal(0, 1), shape=2)
+        parts = [dist.Normal(mean, 1), dist.Normal(mean.mean(), 3)]
+        ub.observe("y", dist.Mixture([0.8, 0.2], parts), y)
+
+    fit = ub.infer(model := regression(), seed=1)
+    monkeypatch.setattr(loo, "_CELLS_PER_BLOCK", 7 * 4000)
+    found, expected = (
+        loo.loo(model, results.latent_draws(model, fit)),
+        az.loo(fit, pointwise=True, reff=1),
+    )
+    pointwise = expected.elpd_i if hasattr(expected, "elpd_i") else expected.loo_i
+    np.testing.assert_allclose(found.pointwise, pointwise, atol=1e-3)
+    np.testing.assert_allclose(found.pareto_k, expected.pareto_k, atol=0.05)
+    assert found.se == pytest.approx(expected.se, rel=0.011)  # ArviZ 0.23 divides by n.
+
+
+def test_an_influential_row_makes_loo_unreliable():
+    table = ub.compare([shift([0, 0.1, 25], dist.Normal(0, 10))], seed=1)
+    assert "Pareto k" in table.notes["shift"]
+
+
+def test_a_shared_discrete_latent_is_summed_for_evidence_and_sampled_for_loo():
+    table = ub.compare([shift(prior=dist.Bernoulli(0.5))], seed=1)
+    terms = stats.norm([[0], [1]]).pdf(Y)
+    whole, others = terms.prod(1).mean(), (terms.prod(1, keepdims=True) / terms).mean(0)
+    assert table.log_evidence["shift"] == pytest.approx(np.log(whole))
+    assert table.elpd_loo["shift"] == pytest.approx(np.log(whole / others).sum(), abs=0.3)

@@ -1,0 +1,1 @@
+"""The algorithms that two back ends, or a public function, run."""

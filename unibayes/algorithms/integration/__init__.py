@@ -1,0 +1,1 @@
+"""Integrals and expectations of a user's function."""

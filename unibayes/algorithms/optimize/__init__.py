@@ -1,0 +1,1 @@
+"""Optimisation of a log density: MAP, maximum likelihood and Laplace's approximation."""

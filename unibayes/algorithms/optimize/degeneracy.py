@@ -1,0 +1,169 @@
+"""Name what is wrong with the end of an optimisation, when it is not an ordinary mode."""
+
+import itertools
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+
+from unibayes.algorithms.optimize.ascent import Ascent, profile_log_density
+from unibayes.algorithms.optimize.curvature import NEGLIGIBLE, NOTICEABLE, Curvature, walk
+from unibayes.results import Problem
+
+Kind = Literal["flat", "unbounded", "infinite", "boundary", "cliff", "corner", "unconverged"]
+Remedies = Mapping[Kind, str]
+
+# For each kind, a cause and a remedy.
+_WORDS: dict[Kind, tuple[str, str]] = {
+    "flat": (
+        "the {surface} has a flat direction in {names}, so no one point is its mode",
+        "Set one of them with ub.fix, or use a proper prior. For MLE and BIC, declare random "
+        "effects as latents with their own scale, and name them in `random=`",
+    ),
+    "unbounded": (
+        "the {surface} is unbounded: it rises without limit as {names} nears an edge of its "
+        "support",
+        "Bound it away from that edge, integrate out the latents that it scales, or use NUTS",
+    ),
+    "infinite": (
+        "the {surface} has no finite mode: it keeps rising as {names} goes to infinity",
+        "Look for separation or an empty group in the data, or use MAP with a proper prior",
+    ),
+    "boundary": (
+        "the mode of the {surface} is on the boundary of the support of {names}",
+        "Standard errors do not apply there; use a profile interval, or NUTS",
+    ),
+    "cliff": (
+        "the mode of the {surface} is on a boundary in {names}, past which it is zero",
+        "Make that boundary a bound of the prior; standard errors do not apply there",
+    ),
+    "corner": (
+        "the {surface} is not quadratic in {names} where the search stopped, as at a corner, so "
+        "the mode cannot be confirmed",
+        "Replace `abs`, `where` or a Laplace density by a smooth form, or use NUTS",
+    ),
+    "unconverged": (
+        "the search did not converge: the {surface} was still rising in {names}",
+        "Centre and scale the predictors, give `init=`, and check that there is a mode",
+    ),
+}
+_FAR_ON_A_LOG_SCALE = 15.0
+_FAR = 1e10
+_LEAST_SHARE = 1e-3
+_NAMES_SHOWN = 6
+
+
+@dataclass(frozen=True)
+class Fault:
+    kind: Kind
+    names: tuple[str, ...]
+    """The latents at fault."""
+
+    def words(self, surface: str) -> tuple[str, str]:
+        """The cause and the remedy, where `surface` is what was maximised."""
+        *others, last = [repr(name) for name in self.names[:_NAMES_SHOWN]]
+        if len(self.names) > _NAMES_SHOWN:
+            others, last = [*others, last], "others"
+        names = f"{', '.join(others)} and {last}" if others else last
+        cause, remedy = _WORDS[self.kind]
+        return cause.format(surface=surface, names=names), remedy
+
+    def as_problem(self, surface: str, remedies: Remedies | None = None) -> Problem:
+        """`remedies` replace the usual ones, for the kinds that they name."""
+        cause, remedy = self.words(surface)
+        return Problem(self.names[0], cause, (remedies or {}).get(self.kind, remedy))
+
+
+def examine(ascent: Ascent, labels: list[str]) -> list[Fault]:
+    """The faults at the end of an optimisation. `labels` gives the latent of each coordinate."""
+    at = ascent.curvature
+    if ascent.is_stationary and (at is None or at.is_firm.all()):
+        return []
+    named: dict[Kind, np.ndarray] = {}
+    with np.errstate(all="ignore"):
+        for kind, weights in _findings(ascent):
+            is_named = np.abs(weights) >= _LEAST_SHARE * np.abs(weights).max()
+            named[kind] = is_named | named.get(kind, False)
+    return [
+        Fault(kind, tuple(dict.fromkeys(itertools.compress(labels, named[kind]))))
+        for kind in _WORDS
+        if kind in named
+    ]
+
+
+def _findings(ascent: Ascent) -> Iterator[tuple[Kind, np.ndarray]]:
+    """Kinds of fault, each with a weight for every coordinate."""
+    at, slope = ascent.curvature, ascent.surface.value_and_grad(ascent.x)[1]
+    if at is None:
+        yield "unconverged", np.abs(slope) == np.abs(slope).max()
+    elif (is_runaway := _runaways(ascent)).any():
+        yield "unbounded", is_runaway
+    elif not ascent.is_stationary:
+        uphill = slope / at.scale
+        is_steep = np.abs(uphill) >= 0.1 * np.abs(uphill).max()
+        if at.surface.log_density(at.x + 1e-4 * np.sign(slope) * is_steep * at.extent) == -np.inf:
+            yield "cliff", is_steep
+        else:
+            yield "corner" if ascent.is_stuck else "unconverged", is_steep
+    elif (outward := _way_to_infinity(at)) is not None:
+        yield "infinite", outward * at.scale
+    else:
+        for direction in at.loose_directions.values():
+            yield _kind_of_direction(at, direction), direction * at.scale
+
+
+def _runaways(ascent: Ascent) -> np.ndarray:
+    """The coordinates that went far out, and were still gaining there.
+
+    Rounding ends such an optimisation in the end, so the gain is measured a little way back.
+    """
+    surface, x = ascent.surface, ascent.x
+    is_runaway = np.abs(x) > np.where(surface.is_bounded, _FAR_ON_A_LOG_SCALE, _FAR)
+    for i in np.flatnonzero(is_runaway):
+        back = x.copy()
+        back[i] -= np.sign(x[i]) * max(2, abs(x[i]) / 100)
+        still_gains = surface.log_density(back) < ascent.log_density - NOTICEABLE
+        is_runaway[i] = still_gains and not _is_a_scale_of_its_own(ascent, int(i))
+    return is_runaway
+
+
+def _is_a_scale_of_its_own(ascent: Ascent, i: int) -> bool:
+    """Whether a far coordinate is only in odd units: it has a mode, above the others' rounding."""
+    assert ascent.curvature is not None
+    at, step = ascent.curvature, 0.1 * np.eye(1, len(ascent.x), i)[0]
+    has_mode = all(
+        -np.inf < at.surface.log_density(at.x + s) < at.log_density for s in (step, -step)
+    )
+    return has_mode and bool((at.scale * np.abs(at.x) < 1e10).all())
+
+
+def _way_to_infinity(at: Curvature) -> np.ndarray | None:
+    """The loose part of the point, if the surface is level beyond it and falls on the way back."""
+    outward = at.loose @ (at.loose.T @ (at.x * at.scale)) / at.scale * ~at.surface.is_bounded
+    is_level = all(
+        at.surface.log_density(at.x + t * outward) > at.log_density - 1e-4 for t in (1, 4)
+    )
+    falls = at.surface.log_density(at.x - outward) < at.log_density - NOTICEABLE
+    return outward if is_level and falls else None
+
+
+def _kind_of_direction(at: Curvature, direction: np.ndarray) -> Kind:
+    sides = (direction, -direction)
+    brinks = [brink for side in sides if (brink := walk(at, side).brink) is not None]
+    is_level = any(
+        at.surface.log_density(at.x + side / 8) > at.log_density - 1e-4 for side in sides
+    )
+    is_at_an_edge = is_level and at.surface.is_bounded[np.abs(direction * at.scale).argmax()]
+    if is_at_an_edge:  # A fall still nearer to the edge is only rounding.
+        brinks = sorted(brinks, key=lambda brink: np.abs(brink - at.x).sum())[:1]
+    # A straight line leaves a curved ridge, but the firm coordinates can then lead back to it.
+    if not brinks or any(
+        profile_log_density(at.surface, brink, list(at.loose_directions))
+        > at.log_density - 10 * NEGLIGIBLE
+        for brink in brinks
+    ):
+        return "flat"
+    if is_at_an_edge:
+        return "boundary"
+    return "infinite" if is_level and len(brinks) == 1 else "corner"

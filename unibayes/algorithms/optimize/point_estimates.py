@@ -1,0 +1,108 @@
+"""MAP and maximum likelihood. Neither has a Jacobian, so neither depends on the coordinates."""
+
+import dataclasses
+
+import numpy as np
+
+from unibayes.algorithms.optimize.multistart import Search, search
+from unibayes.density import Settings, shared_code_note
+from unibayes.engine import Context, Draws
+from unibayes.engine.compiler import Compile
+from unibayes.engine.requests import MAP, MLE
+from unibayes.errors import ModelError
+from unibayes.language import Model
+from unibayes.passes.conjugacy.discrete import Discrete
+from unibayes.passes.fix import fix
+from unibayes.passes.likelihood import likelihood_model, random_effects
+from unibayes.passes.marginalize import eliminate
+
+# Above this, MAP does without the Hessian, whose eigenvectors take cubic time.
+_MOST_COORDINATES = 1000
+_DIFFERENCE = 1e-4
+_MOST_LOOSE_SHARE = 1e-3
+
+Values = dict[str, np.ndarray]
+
+
+def maximize_posterior(model: Model, request: MAP, context: Context, compile: Compile) -> Draws:
+    objective = compile(model, jacobian=False)
+    found = search(model, objective, request.restarts, context, _is_small(model))
+    notes = list(objective.notes)
+    if not _is_small(model):
+        notes.append("there are too many unknowns to look for a boundary or a flat direction")
+    return Draws(
+        as_one_draw(found.values),
+        attrs=found.attrs,
+        notes=notes,
+        problems=found.problems("posterior"),
+        groups={"optimization": found.trace_group(model)},
+    )
+
+
+def maximize_likelihood(model: Model, request: MLE, context: Context, compile: Compile) -> Draws:
+    random = random_effects(model, request.random)
+    marginal = likelihood_model(model, random)
+    if not any(latent.value.size for latent in marginal.latents):
+        raise ModelError(f"{model.name!r} has no parameter left once {list(random)} are random.")
+    init = {name: value for name, value in (context.init or {}).items() if name not in random}
+    objective = compile(marginal, jacobian=False)
+    found = search(marginal, objective, request.restarts, dataclasses.replace(context, init=init))
+    values, errors = found.values, standard_errors(found)
+    if random:
+        values |= conditional_modes(fix(model, **values), context, compile)
+    ignored = {shared_code_note(latent, latent.prior) for latent in marginal.latents}
+    return Draws(
+        as_one_draw(values),
+        attrs=found.attrs | {"n_params": found.space.size, "random": list(random)},
+        notes=[note for note in objective.notes if note not in ignored],
+        problems=found.problems("likelihood"),
+        groups={
+            "optimization": found.trace_group(model),
+            "standard_errors": {x.name: (x.dims, errors[x.name]) for x in marginal.latents},
+        },
+    )
+
+
+def standard_errors(found: Search) -> Values:
+    """From the observed information, by the delta method; NaN where a fault makes them void."""
+    at, space = found.best.curvature, found.space
+    assert at is not None
+    if not {fault.kind for fault in found.faults} <= {"flat", "boundary", "infinite"}:
+        return {name: np.full(value.shape, np.nan) for name, value in found.values.items()}
+    steps = _DIFFERENCE * np.diag(np.where(at.surface.is_bounded, 1, at.extent))
+    above, below = space.constrain(at.x + steps), space.constrain(at.x - steps)
+    errors = {}
+    for name, value in found.values.items():
+        jacobian = (above[name] - below[name]).reshape(space.size, -1).T / (2 * np.diag(steps))
+        error = np.linalg.norm(jacobian @ at.root, axis=1)
+        if found.faults:
+            scaled = jacobian / at.scale
+            loose, whole = (np.linalg.norm(part, axis=1) for part in (scaled @ at.loose, scaled))
+            error[loose >= _MOST_LOOSE_SHARE * whole] = np.nan
+        errors[name] = error.reshape(value.shape)
+    return errors
+
+
+def conditional_modes(given: Model, context: Context, compile: Compile) -> Values:
+    """The most probable random effects, each given those before, once the parameters are set."""
+    modes: Values = {}
+    if any(latent.is_discrete for latent in given.latents):
+        for step in reversed(eliminate(given, [latent.name for latent in given.latents]).steps):
+            if isinstance(step, Discrete):
+                (latent,), known = step.latents, {k: v[None] for k, v in modes.items()}
+                table = Settings(given, known, 1).evaluate(step.table)[0]
+                modes[latent.name] = step._options[table.argmax(0)].reshape(latent.shape)
+        given = fix(given, **modes)
+    if given.latents:
+        modes |= search(
+            given, compile(given, jacobian=False), 0, Context(context.seed), _is_small(given)
+        ).values
+    return modes
+
+
+def _is_small(model: Model) -> bool:
+    return sum(latent.value.size for latent in model.latents) <= _MOST_COORDINATES
+
+
+def as_one_draw(values: Values) -> Values:
+    return {name: np.asarray(value)[None, None] for name, value in values.items()}

@@ -1,0 +1,1 @@
+"""What importance sampling, rejection sampling and SMC share."""

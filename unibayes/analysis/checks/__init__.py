@@ -1,0 +1,1 @@
+"""Checks of fits, methods and procedures."""

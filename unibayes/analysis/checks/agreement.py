@@ -1,0 +1,164 @@
+"""Whether two fits are draws from one distribution, as far as their Monte Carlo errors can tell."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any, Literal
+
+import numpy as np
+from scipy import special
+
+from unibayes import results
+from unibayes.errors import ModelError
+from unibayes.numerics.convergence import FEWEST_DRAWS, ess, normal_scores, split
+from unibayes.results import Elements, Fit, Verdict
+from unibayes.results.diagnosis import diagnose
+
+Word = Literal["agree", "disagree", "inconclusive"]
+
+FALSE_ALARMS = 0.003
+"""The chance that two right samplers are said to disagree, over all the comparisons."""
+RESOLUTION = 0.25
+"""To agree, each gap in means plus two standard errors is under this many standard deviations."""
+
+# Looser than `diagnose`, which asks for errors that are small and not only trustworthy.
+_MOST_R_HAT, _LEAST_ESS, MOST_DIVERGING = 1.03, 150, 0.005
+_FATAL = {"nan", "frozen", "short", "bfmi", "interrupted", "method"}
+# Past an exponential's kurtosis, a mean or a variance is too slow to be normal, so ranks stand in.
+_HEAVY_KURTOSIS = 9.0
+_TAILS = (0.05, 0.95)
+_COLUMNS = ["variable", "statistic", "a", "b", "z", "se", "differs"]
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class Agreement(Verdict):
+    """`table` has a row for each statistic of each scalar.
+
+    Its columns are the values in fits `a` and `b`, their gap in standard errors (`z`), that
+    standard error in posterior standard deviations (`se`; for a quantile, in probability), and
+    whether the gap `differs` from zero.
+    """
+
+    verdict: Word
+    table: Any
+    notes: list[str]
+
+    def __str__(self) -> str:
+        return "\n".join([self.verdict, *(f"  - {note}" for note in self.notes)])
+
+
+def agreement(fit_a: Fit, fit_b: Fit) -> Agreement:
+    """Compare the means, standard deviations and tail quantiles of what two fits share.
+
+    The verdict is "agree", "disagree" or "inconclusive". Runs that did not converge, or that are
+    too short to show a difference, never agree.
+    """
+    return compare_fits({"the first fit": fit_a, "the second fit": fit_b})
+
+
+def compare_fits(fits: dict[str, Fit], false_alarms: float = FALSE_ALARMS) -> Agreement:
+    import pandas as pd
+
+    a, b = _shared_elements(*map(results.elements, fits.values()))
+    doubts = [
+        f"{name} did not converge: {why}" for name, fit in fits.items() if (why := _doubt(fit))
+    ]
+    if min(a.draws.shape[-1], b.draws.shape[-1]) < FEWEST_DRAWS:
+        return Agreement("inconclusive", pd.DataFrame(columns=_COLUMNS), doubts)
+    with np.errstate(all="ignore"):
+        rows = [
+            row
+            for i, label in enumerate(a.labels)
+            for row in _compare_element(label, a.draws[i], b.draws[i])
+        ]
+    table = pd.DataFrame(rows, columns=[*_COLUMNS[:-1], "freedom"])
+    chance = 2 * special.stdtr(table.pop("freedom").to_numpy(float), -table.z.abs().to_numpy(float))
+    table["differs"] = chance < false_alarms / max(len(table), 1)
+    if doubts or table.empty:
+        return Agreement("inconclusive", table, doubts or ["nothing varies in either fit"])
+    if table.differs.any():
+        worst = table.loc[table.z.abs().where(table.differs).idxmax()]
+        count = f"{table.differs.sum()} of {len(table)} comparisons differ"
+        gap = f"{worst.a:.4g} against {worst.b:.4g} ({abs(worst.z):.1f} standard errors)"
+        return Agreement(
+            "disagree", table, [f"{count}; the {worst.statistic} of {worst.variable} is {gap}"]
+        )
+    means = table[table.statistic.str.startswith("mean")]
+    reach = ((means.z.abs() + 2) * means.se).fillna(np.inf)
+    if reach.max() > RESOLUTION:
+        label = means.variable[reach.idxmax()]
+        note = f"too few draws: a shift of {reach.max():.2f} sd in {label} is not ruled out"
+        return Agreement("inconclusive", table, [f"{note}. Raise `draws`"])
+    note = f"{len(table)} comparisons, the largest at {table.z.abs().max():.1f} standard errors"
+    return Agreement("agree", table, [f"{note}; means match to {reach.max():.2f} sd"])
+
+
+def _shared_elements(a: Elements, b: Elements) -> tuple[Elements, Elements]:
+    in_b = {label: i for i, label in enumerate(b.labels)}
+    shared = set(a.variables) & set(b.variables)
+    if not shared:
+        raise ModelError("These fits have no variable in common.")
+    mine, theirs = (
+        {x for x, v in zip(c.labels, c.variables, strict=True) if v in shared} for c in (a, b)
+    )
+    if mine != theirs:
+        raise ModelError(f"Only one of these fits has {min(mine ^ theirs)}: their labels differ.")
+    varying = {*a.varying().labels, *b.varying().labels}
+    rows = [
+        (i, in_b[label])
+        for i, label in enumerate(a.labels)
+        if label in mine
+        and (label in varying or not np.isclose(a.draws[i, 0, 0], b.draws[in_b[label], 0, 0]))
+    ]
+    return a.select([i for i, _ in rows]), b.select([j for _, j in rows])
+
+
+def _doubt(fit: Fit) -> str | None:
+    """Why a fit's Monte Carlo errors cannot be believed."""
+    diagnosis = diagnose(fit)
+    diverging = results.statistics(fit).get("diverging", np.zeros(1))
+    for problem in diagnosis.problems:
+        if (
+            problem.kind in _FATAL
+            or (problem.kind == "divergences" and diverging.mean() > MOST_DIVERGING)
+            or (problem.kind == "r_hat" and diagnosis.table.r_hat.max() > _MOST_R_HAT)
+            or (
+                problem.kind == "ess"
+                and diagnosis.table[["ess_bulk", "ess_tail"]].min(axis=None) < _LEAST_ESS
+            )
+        ):
+            return f"{problem.cause}. {problem.remedy}"
+    return None
+
+
+def _compare_element(label: str, a: np.ndarray, b: np.ndarray) -> Iterator[tuple[Any, ...]]:
+    pooled = np.append(a, b)
+    standard = (pooled - pooled.mean()) / pooled.std()
+    is_heavy = not np.mean(standard**4) <= _HEAVY_KURTOSIS
+    if is_heavy:
+        standard = normal_scores(pooled[None])[0][0]
+        standard /= standard.std()
+    u, v = standard[: a.size].reshape(a.shape), standard[a.size :].reshape(b.shape)
+    x, y, suffix = (u, v, " of normal scores") if is_heavy else (a, b, "")
+    yield label, "mean" + suffix, x.mean(), y.mean(), *_gap(u, v)
+    z, se, freedom = _gap((u - u.mean()) ** 2, (v - v.mean()) ** 2)
+    if len(np.unique(pooled)) > 2:  # With two values, the mean has said it all.
+        yield label, "sd" + suffix, x.std(), y.std(), z, se / 2, freedom
+    for p, cut in zip(_TAILS, np.quantile(pooled, _TAILS, method="lower"), strict=True):
+        if 0.01 < np.mean(pooled <= cut) < 0.99:
+            yield (
+                label,
+                f"{p:.0%} quantile",
+                np.quantile(a, p),
+                np.quantile(b, p),
+                *_gap(b <= cut, a <= cut),
+            )
+
+
+def _gap(a: np.ndarray, b: np.ndarray) -> tuple[float, float, float]:
+    """The gap in means in standard errors, that error, and the degrees of freedom it rests on."""
+    sizes = np.array([ess(split(x[None]))[0] for x in (a, b)])
+    sizes = np.where(np.isnan(sizes), [a.size, b.size], sizes)  # One that never varies.
+    # One variance for both, since a fit that missed a tail would also underrate its own.
+    se = np.sqrt((a.var() * a.size + b.var() * b.size) / (a.size + b.size) * (1 / sizes).sum())
+    # An ESS is itself estimated, from far fewer stretches of the chain than it counts.
+    return (a.mean() - b.mean()) / se, se, max(sizes.min() / 15, 3)

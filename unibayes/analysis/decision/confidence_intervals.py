@@ -1,0 +1,140 @@
+"""Confidence intervals from a maximum-likelihood fit.
+
+Wald's is the estimate ± z standard errors. The profile interval holds the values at which the
+likelihood, maximised over the other parameters, is within z² / 2 of its mode on the log scale
+(Venzon and Moolgavkar 1988). It stays inside the support, and does not depend on the scale on which
+the parameter is written.
+"""
+
+import numbers
+from typing import Literal
+
+import numpy as np
+
+from unibayes import results
+from unibayes.algorithms.optimize.ascent import Ascent
+from unibayes.algorithms.optimize.surface import Surface
+from unibayes.density import Unconstrained
+from unibayes.dist import supports
+from unibayes.engine.compiler import native_compiler
+from unibayes.errors import InferenceError, ModelError, UnsupportedError
+from unibayes.graph import numbers_of
+from unibayes.language import Latent, Model, require_model
+from unibayes.passes.likelihood import likelihood_model
+from unibayes.results import Fit
+
+_MOST_DOUBLINGS = 30
+_FARTHEST_ON_A_LOG_SCALE = 50.0
+_MOST_EXCESS = 1e-3
+
+
+def confidence_interval(
+    model: Model,
+    fit: Fit,
+    name: str,
+    prob: float = 0.95,
+    kind: Literal["profile", "wald"] = "profile",
+) -> np.ndarray:
+    """A confidence interval for each element of a parameter, with its two bounds on a last axis.
+
+    Args:
+        model: the model that was fitted.
+        fit: what `ub.infer(model, "mle")` gave, on any back end. For "wald", any point
+            estimate with standard errors.
+        name: a latent that is not a random effect. For "wald", anything with a standard error.
+        prob: how often such intervals cover the true value, in large samples.
+        kind: "profile" or "wald". Where the data set no limit on one side, a profile interval
+            ends at the edge of the support. Wald's is NaN where the standard error is.
+    """
+    from scipy.special import ndtri
+
+    if not isinstance(prob, numbers.Real) or not 0 < float(prob) < 1:
+        raise ModelError(f"`prob` must be strictly between 0 and 1, not {prob!r}.")
+    if kind not in ("profile", "wald"):
+        raise ModelError(f"`kind` must be 'profile' or 'wald', not {kind!r}.")
+    model, attrs, z = require_model(model), results.attributes(fit), ndtri((1 + prob) / 2)
+    has_errors = attrs.get("kind") == "point" and results.has_group(fit, "standard_errors")
+    if attrs.get("method") != "mle" and not (has_errors and kind == "wald"):
+        raise ModelError(
+            'A confidence interval needs a fit by ub.infer(model, "mle"), or kind="wald" and a '
+            "point estimate with standard errors. For a credible interval from posterior draws, "
+            "use ub.interval."
+        )
+    estimates = {key: value[0, 0] for key, value in results.require_fit_of(model, fit).items()}
+    random = tuple(results.json_attribute(fit, "random", []))
+    if name in random:
+        raise ModelError(f"{name!r} was integrated out as a random effect, so it has no interval.")
+    if kind == "wald":
+        errors = results.group(fit, "standard_errors")
+        if name not in errors:
+            raise ModelError(f"The fit has no standard error of {name!r}, only of {list(errors)}.")
+        estimate, error = results.group(fit, "posterior")[name].values[0, 0], errors[name].values
+        return np.stack([estimate - z * error, estimate + z * error], -1)
+    latent = model.latent(name)
+    if not set(results.json_attribute(fit, "faults", [])) <= {"flat", "boundary", "infinite"}:
+        _, cause, remedy, _ = results.method_problems(fit)[0]
+        raise InferenceError(f"{name!r} has no profile interval: {cause}. {remedy}.")
+    return _profile_intervals(likelihood_model(model, random), latent, estimates, z**2 / 2)
+
+
+def _profile_intervals(
+    marginal: Model, latent: Latent, estimates: dict[str, np.ndarray], fall: float
+) -> np.ndarray:
+    _require_own_coordinates(latent)
+    space = Unconstrained(marginal)
+    surface = Surface.of(native_compiler().compile(marginal, jacobian=False), space)
+    # An estimate that rounded onto an edge has an infinite coordinate.
+    x = np.nan_to_num(space.unconstrain(estimates), posinf=35, neginf=-35)
+    mode, elements = Ascent(surface, x), np.arange(space.size)[space.slices[latent.name]]
+    ends = np.tile(mode.x, (2, 1))
+    ends[:, elements] = [
+        [_profile_end(mode, int(i), side, fall) for i in elements] for side in (-1, 1)
+    ]
+    with np.errstate(all="ignore"):
+        return np.moveaxis(space.constrain(ends)[latent.name], 0, -1)
+
+
+def _profile_end(mode: Ascent, i: int, side: int, fall: float) -> float:
+    """Where the profile of coordinate `i` has fallen by `fall`; infinite if it never does."""
+    from scipy.optimize import brentq
+
+    at, inside = mode.curvature, mode.x
+    assert at is not None
+
+    def room(value: float) -> float:
+        """How far the profile is above the cut. Each ascent starts from the last point inside."""
+        nonlocal inside
+        x = np.where(np.arange(len(inside)) == i, value, inside)
+        ascent = Ascent(mode.surface.holding(x, [i]), np.delete(x, i))
+        if ascent.log_density > mode.log_density + _MOST_EXCESS:
+            raise InferenceError(
+                "The profile found a higher likelihood than the fit's. Fit again with more "
+                "`restarts`, and check that the likelihood is bounded."
+            )
+        if ascent.log_density > mode.log_density - fall:
+            inside = ascent.surface.whole(ascent.x)
+        return max(ascent.log_density - mode.log_density + fall, -1e3)
+
+    near, step = mode.x[i], min(np.linalg.norm(at.root[i]) if at.is_firm.all() else 1, at.extent[i])
+    for _ in range(_MOST_DOUBLINGS):
+        far = near + side * step
+        if room(far) < 0:
+            return float(brentq(room, near, far, xtol=1e-8 * step))
+        if mode.surface.is_bounded[i] and side * far > _FARTHEST_ON_A_LOG_SCALE:
+            break
+        near, step = far, min(2 * step, 8 if mode.surface.is_bounded[i] else np.inf)
+    return side * np.inf
+
+
+def _require_own_coordinates(latent: Latent) -> None:
+    support = latent.prior.support
+    element = support.element if isinstance(support, supports.Vectors) else support
+    if (
+        latent.ordered
+        or not isinstance(element, supports.Interval)
+        or any(numbers_of(bound) is None for bound in (element.lower, element.upper))
+    ):
+        raise UnsupportedError(
+            f"The elements of {latent.name!r} are constrained by each other or by other latents, "
+            'so they cannot be profiled one by one. Use kind="wald".'
+        )

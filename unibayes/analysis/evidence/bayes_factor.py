@@ -1,0 +1,134 @@
+"""The evidence, or marginal likelihood, of a model, and the Bayes factor between two."""
+
+import math
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from unibayes.analysis.evidence.comparability import Basis, require_same_data, why_constants_differ
+from unibayes.analysis.evidence.methods import METHODS, Job, estimate
+from unibayes.engine import REGISTRY, resolve_seed
+from unibayes.errors import ModelError, UnsupportedError, suggest
+from unibayes.language import Model, require_model
+from unibayes.results import Fit, Verdict
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class Evidence(Verdict):
+    """A model's log marginal likelihood."""
+
+    log_evidence: float
+    se: float
+    """The Monte Carlo error of `log_evidence`: 0 if it is exact, and NaN for an approximation."""
+    method: str
+    reliable: bool
+    """Whether the method's diagnostics passed. If not, `notes` say why and what to do."""
+    notes: tuple[str, ...]
+    _basis: Basis = field(kw_only=True)
+
+    @property
+    def up_to_constant(self) -> bool:
+        """Whether an improper prior or another unnormalised term leaves a constant unknown."""
+        return bool(self._basis.unnormalized)
+
+    def __str__(self) -> str:
+        value = _with_error(self.log_evidence, self.se)
+        title = f"Log evidence of {self._basis.name}: {value} ({self.method}, {_trust(self)})"
+        return "\n".join([title, *(f"  - {note}" for note in self.notes)])
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class BayesFactor(Verdict):
+    """The evidence of one model over that of another."""
+
+    log_value: float
+    se: float
+    """The Monte Carlo error of `log_value`."""
+    reliable: bool
+    notes: tuple[str, ...]
+    _names: tuple[str, str] = field(kw_only=True)
+
+    @property
+    def value(self) -> float:
+        with np.errstate(over="ignore"):
+            return float(np.exp(self.log_value))
+
+    def __str__(self) -> str:
+        title = (
+            f"Bayes factor of {' over '.join(self._names)}: {self.value:.4g} "
+            f"(log {_with_error(self.log_value, self.se)}, {_trust(self)})"
+        )
+        return "\n".join([title, *(f"  - {note}" for note in self.notes)])
+
+
+def evidence(
+    model: Model,
+    fit: Fit | None = None,
+    method: str = "auto",
+    *,
+    backend: str = "native",
+    seed: int | np.random.Generator | None = None,
+) -> Evidence:
+    """The log marginal likelihood of a model, with its standard error and a verdict.
+
+    Args:
+        model: what a call of a model function gave. Finite discrete latents are summed out.
+        fit: a fit of this model by any back end. A method that needs one makes its own if not.
+        method: "exact", "bridge", "smc", "importance", "laplace", "bic", or "elbo" for a lower
+            bound. "auto" is exact where there is a closed form, and otherwise bridge sampling.
+        backend: where a fit is made.
+        seed: for that fit, and for the method's own draws.
+    """
+    if not isinstance(method, str) or method not in METHODS:
+        raise UnsupportedError(
+            f"There is no evidence method {method!r}. {suggest(method, METHODS)}"
+        )
+    REGISTRY.get(backend)
+    return evidence_of(Job(require_model(model), fit, backend, resolve_seed(seed)), method)
+
+
+def evidence_of(job: Job, method: str) -> Evidence:
+    found, basis = estimate(job, method), Basis.of(job.model)
+    if math.isnan(found.log_evidence) or found.log_evidence == math.inf:
+        found = found.adding(faults=["The density has no finite integral. Use proper priors."])
+    elif found.faults and found.method == "bridge" and basis.unnormalized:
+        found = found.adding(remarks=["Check too that the posterior has a finite integral."])
+    notes = (*found.faults, *found.remarks, *[basis.caveat()] * bool(basis.unnormalized))
+    return Evidence(
+        found.log_evidence, found.se, found.method, not found.faults, notes, _basis=basis
+    )
+
+
+def bayes_factor(evidence_a: Evidence, evidence_b: Evidence) -> BayesFactor:
+    """How many times more probable the data are under the first model than under the second.
+
+    It refuses models of different data, and unknown constants that do not cancel.
+    """
+    for given in (evidence_a, evidence_b):
+        if not isinstance(given, Evidence):
+            raise ModelError(f"A result of ub.evidence is needed, not {type(given).__name__!r}.")
+    a, b = evidence_a._basis, evidence_b._basis
+    notes = require_same_data(a, b)
+    if reason := why_constants_differ(a, b):
+        raise ModelError(f"There is no Bayes factor of {a.name!r} over {b.name!r}. {reason}")
+    log_value = evidence_a.log_evidence - evidence_b.log_evidence
+    if math.isnan(log_value):
+        raise ModelError(f"The evidences of {a.name!r} and {b.name!r} have no ratio: both are 0.")
+    doubts = [
+        f"The evidence of {x._basis.name!r} is not reliable. {x.notes[0]}"
+        for x in (evidence_a, evidence_b)
+        if not x.reliable
+    ]
+    se = math.hypot(evidence_a.se, evidence_b.se)
+    return BayesFactor(log_value, se, not doubts, (*doubts, *notes), _names=(a.name, b.name))
+
+
+def _with_error(value: float, se: float) -> str:
+    if not 0 < se < math.inf:
+        return f"{value:.{6 if se == 0 else 2}f}"
+    digits = min(max(1 - math.floor(math.log10(se)), 1), 6)
+    return f"{value:.{digits}f} ± {se:.{digits}f}"
+
+
+def _trust(result: Evidence | BayesFactor) -> str:
+    return "reliable" if result.reliable else "NOT reliable"

@@ -1,0 +1,1 @@
+"""The posterior predictive: carry a fit's draws over to new data."""

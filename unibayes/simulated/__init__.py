@@ -1,1 +1,0 @@
-"""Inference from simulations alone: ABC and the maximum mean discrepancy."""
