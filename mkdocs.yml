@@ -28,18 +28,29 @@ plugins:
             show_source: false
 nav:
   - Home: index.md
-  - tutorial.md
-  - moving.md
-  - Models:
+  - Get started: [tutorial.md, moving.md]
+  - Write a model:
       - language.md
       - distributions.md
       - incomplete.md
       - time.md
       - gaussian.md
       - objective.md
-  - Fitting:
-      - choosing.md
+  - Fit it:
       - backends.md
+      - choosing.md
+      - long-runs.md
+      - results.md
+  - Check it:
+      - checking.md
+      - calibration.md
+      - report.md
+  - Predict and decide:
+      - prediction.md
+      - decisions.md
+  - Compare models:
+      - evidence.md
+  - Use another method:
       - chains.md
       - exact.md
       - weighting.md
@@ -47,19 +58,5 @@ nav:
       - variational.md
       - em.md
       - intractable.md
-      - long-runs.md
-  - Using a fit:
-      - results.md
-      - checking.md
-      - calibration.md
-      - evidence.md
-      - prediction.md
-      - decisions.md
-      - report.md
-  - Reference:
-      - reference.md
-      - limits.md
-      - speed.md
-      - plugins.md
-      - architecture.md
-      - contributing.md
+  - Look up: [reference.md, limits.md, speed.md, changelog.md]
+  - Extend it: [plugins.md, architecture.md, contributing.md]

@@ -1,4 +1,4 @@
-"""Bring the README, CONTRIBUTING.md and the examples into the site that MkDocs builds."""
+"""Bring the pages at the repository's top, and the examples into the site that MkDocs builds."""
 
 import re
 from pathlib import Path
@@ -10,7 +10,8 @@ ROOT = Path(__file__).parents[1]
 
 def on_files(files, config):
     examples = sorted(path.relative_to(ROOT) for path in (ROOT / "examples").rglob("*.py"))
-    pages = {"index.md": _text("README.md"), "contributing.md": _text("CONTRIBUTING.md")}
+    pages = {"index.md": _text("README.md")}
+    pages |= {f"{name.lower()}.md": _text(f"{name}.md") for name in ("CONTRIBUTING", "CHANGELOG")}
     pages["examples/index.md"] = "# Examples\n\n" + "".join(
         f"- [{path.stem}]({path.stem}.md)\n" for path in examples if len(path.parts) == 2
     )
@@ -29,6 +30,7 @@ def on_page_markdown(markdown, **_):
         ("docs/", ""),
         ("examples)", "examples/index.md)"),
         ("CONTRIBUTING", "contributing"),
+        ("CHANGELOG", "changelog"),
     ):
         markdown = markdown.replace(f"]({old}", f"]({new}")
     return markdown
