@@ -6,6 +6,7 @@ import pkgutil
 import re
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 import unibayes
@@ -35,8 +36,13 @@ def test_links_between_pages_lead_somewhere():
             assert (page.parent / target).exists(), f"{page.name} links to {target}"
 
 
-def test_docstring_examples_hold():
-    names = [module.name for module in pkgutil.walk_packages(unibayes.__path__, "unibayes.")]
-    results = [doctest.testmod(importlib.import_module(name)) for name in names]
+def _modules():
+    return [x.name for x in pkgutil.walk_packages(unibayes.__path__, "unibayes.")]
+
+
+def test_docstring_examples_hold(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    given = {"ub": unibayes, "dist": unibayes.dist, "np": np}
+    results = [doctest.testmod(importlib.import_module(x), extraglobs=given) for x in _modules()]
     assert sum(result.attempted for result in results) > 0
     assert sum(result.failed for result in results) == 0

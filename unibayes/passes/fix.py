@@ -17,10 +17,9 @@ def fix(model: Model, /, **values: Value) -> Model:
     A value may lie on the edge of its prior's support or outside it, as a null hypothesis often
     does. It is kept in `constant_data`.
 
-    >>> import unibayes as ub
     >>> @ub.model
     ... def coin(heads):
-    ...     ub.observe("heads", ub.dist.Binomial(20, ub.latent("p", ub.dist.Beta(1, 1))), heads)
+    ...     ub.observe("heads", dist.Binomial(20, ub.latent("p", dist.Beta(1, 1))), heads)
     >>> ub.fix(coin(7), p=0.5).latents
     ()
     """
