@@ -5,7 +5,7 @@ own rows of the parameters. Nothing is masked, and no row pays for another's for
 """
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -31,11 +31,13 @@ class Part:
     """What the whole distribution requires, if this one is its marginal."""
     is_split: bool = True
     """False if the distribution could not be split, so that it and the values are still whole."""
+    weights: np.ndarray | None = None
+    """How many times each row was observed, unless each was observed once."""
 
     @property
     def is_plain(self) -> bool:
         """Whether its density is just the distribution's at `value`."""
-        return self.upper is None and self.is_split
+        return self.upper is None and self.is_split and self.weights is None
 
     def density(self) -> tuple[Expr, list[Rule]]:
         """A log density or log probability for each row, and the rules under which it is right."""
@@ -54,18 +56,19 @@ class Part:
             return flat if self.is_split else graph.take(flat, graph.constant(self.rows))
 
         live = [rule for rule in rules if isinstance(rule.holds, Expr) and not rule.holds.is_known]
-        return by_row(formula), [
-            Rule(t, by_row(holds) if holds.ndim else holds) for t, holds in live
-        ]
+        weighted = by_row(formula) if self.weights is None else by_row(formula) * self.weights
+        return weighted, [Rule(t, by_row(holds) if holds.ndim else holds) for t, holds in live]
 
 
 def parts_of(outcome: Outcome) -> list[Part]:
-    """The parts of an incomplete or censored outcome. Missing members are in none."""
+    """The parts of an outcome that is not complete. No part has a missing row or a weight of 0."""
     assert outcome.value is not None
     d, batch = outcome.distribution, outcome.batch_shape
     values = outcome.value.reshape(-1, *d.event_shape)
     parts = []
     for rows, elements, is_censored in _groups(outcome, values):
+        if outcome.weights is not None and not len(rows := rows[outcome.weights.flat[rows] > 0]):
+            continue
         members, upper = d._members(batch, rows), outcome.upper if is_censored else None
         if members is None:
             parts.append(Part(rows, d, outcome.value, upper, is_split=False))
@@ -81,7 +84,9 @@ def parts_of(outcome: Outcome) -> list[Part]:
             lead = members.batch_shape if len(members.batch_shape) > 1 else rows.shape
             value = members._as_draws(values[rows]).reshape(*lead, *d.event_shape)
             parts.append(Part(rows, members, value))
-    return parts
+    if outcome.weights is None:
+        return parts
+    return [replace(part, weights=outcome.weights.flat[part.rows]) for part in parts]
 
 
 def _groups(

@@ -31,6 +31,17 @@ class Term:
     rules: tuple[Rule, ...] = ()
     rows: np.ndarray | None = None
     """If some members are missing, `formula` is a vector of those at these flat positions."""
+    weights: np.ndarray | None = None
+    """How many observations each element of `formula` is the sum of, unless it is one."""
+
+    @property
+    def count(self) -> int:
+        """How many observations it holds."""
+        return self.formula.size if self.weights is None else round(self.weights.sum())
+
+    def per_observation(self) -> Expr:
+        """`pointwise` for just one of each row's copies."""
+        return self.pointwise() if self.weights is None else self.pointwise() / self.weights
 
     def pointwise(self) -> Expr:
         """The log density of each member of the batch, and -inf where a rule fails."""
@@ -88,9 +99,12 @@ def term_of(site: Latent | Outcome | Factor, *, check_support: bool = True) -> T
     formula, rules, rows = joined(parts_of(site))
     batch = site.batch_shape
     if len(rows) < math.prod(batch):
-        return Term(site.name, (f"{site.name}_dim_observed",), True, formula, tuple(rules), rows)
+        dims = (f"{site.name}_dim_observed",)
+        weights = None if site.weights is None else site.weights.flat[rows]
+        return Term(site.name, dims, True, formula, tuple(rules), rows, weights)
     rules = [Rule(text, holds.reshape(batch) if holds.ndim else holds) for text, holds in rules]
-    return Term(site.name, site.dims[: len(batch)], True, formula.reshape(batch), tuple(rules))
+    dims = site.dims[: len(batch)]
+    return Term(site.name, dims, True, formula.reshape(batch), tuple(rules), None, site.weights)
 
 
 def terms(model: Model) -> list[Term]:
@@ -110,7 +124,7 @@ def count_observations(sites: Iterable[Site]) -> int:
         if isinstance(site, Factor) and site.likelihood:
             count += site.value.size if site.joins is None else site.joins
         elif isinstance(site, Outcome) and site.value is not None:
-            count += term_of(site).formula.size
+            count += term_of(site).count
     return count
 
 

@@ -37,6 +37,12 @@ def require_support(model: Model, request: Request, backend: Backend) -> None:
     """Raise if the back end refuses, naming those that would not."""
     if request.needs_likelihood and (reason := why_no_likelihood(model)):
         raise UnsupportedError(f"{request.name} needs a likelihood, and {reason}.")
+    weighted = [x.name for x in model.observed if x.weights is not None]
+    if weighted and not request.takes_weights:
+        raise UnsupportedError(
+            f"{request.name} takes no weights, and {weighted[0]!r} has some. Repeat its rows "
+            "instead, or use NUTS, MLE or ADVI."
+        )
     reason = _refusal(model, request, backend)
     if reason is None:
         return

@@ -78,6 +78,8 @@ class Outcome(Site):
     value: np.ndarray | None
     shape: Shape
     upper: np.ndarray | None = None
+    weights: np.ndarray | None = None
+    """How many times each member of the batch was observed, unless each was observed once."""
 
     @property
     def batch_shape(self) -> Shape:
@@ -89,8 +91,9 @@ class Outcome(Site):
 
     @property
     def is_complete(self) -> bool:
-        """Whether every element was observed exactly."""
-        return self.value is not None and self.upper is None and not self.has_missing
+        """Whether every element was observed exactly, and once."""
+        is_plain = self.upper is None and self.weights is None
+        return self.value is not None and is_plain and not self.has_missing
 
     def changed(self, change: Change) -> Self:
         return dataclasses.replace(self, distribution=self.distribution._map(change))
@@ -237,7 +240,8 @@ def _state(outcome: Outcome) -> str:
         return "to predict"
     censored = 0 if outcome.upper is None else np.sum(outcome.value < outcome.upper)
     counts = {"censored": censored, "missing": np.isnan(outcome.value).sum()}
-    return ", ".join(["observed", *(f"{n} {kind}" for kind, n in counts.items() if n)])
+    first = "observed" if outcome.weights is None else "observed, weighted"
+    return ", ".join([first, *(f"{n} {kind}" for kind, n in counts.items() if n)])
 
 
 def count_elements(*sites: Latent | Outcome | Computed) -> int:

@@ -1,4 +1,4 @@
-"""Take in an outcome's values, which may be missing or censored."""
+"""Take in an outcome's values, which may be missing, censored or weighted."""
 
 import dataclasses
 
@@ -10,6 +10,7 @@ from unibayes.dist.supports import Interval
 from unibayes.errors import DataError, ModelError, UnsupportedError
 from unibayes.graph.arrays import as_array, locate, require_finite
 from unibayes.language.checks import check_support, known_support
+from unibayes.language.model import Outcome
 
 
 def as_observed(
@@ -44,6 +45,30 @@ def check_outcome(
     check_support(subject, distribution, value, unless=is_inexact.any(event_axes))
     if upper is not None:
         _check_overlap(subject, distribution, value, upper)
+
+
+def with_weights(outcome: Outcome, weights: np.ndarray) -> Outcome:
+    """An outcome with checked frequency weights, which a row with no value may lack."""
+    assert outcome.value is not None
+    subject, batch = f"The weight of {outcome.name!r}", outcome.batch_shape
+    if weights.ndim and (weights.ndim != len(batch) or not graph.fits(weights.shape, batch)):
+        raise ModelError(
+            f"{outcome.name!r} has rows of shape {batch}, but its weights have the shape "
+            f"{weights.shape}. Give one weight for each row."
+        )
+    is_absent = np.isnan(outcome.value).all(tuple(range(len(batch), outcome.value.ndim)))
+    weights = np.where(is_absent, 1.0, weights)
+    require_finite(weights, subject)
+    if (weights < 0).any():
+        element, where = locate(weights < 0)
+        raise DataError(f"{subject} is {weights[element]}{where}, but a frequency is at least 0.")
+    if (weights == 1).all():
+        return outcome
+    try:
+        outcome.distribution._require_independent("weighted")
+    except UnsupportedError as error:
+        raise UnsupportedError(f"The outcome {outcome.name!r} has weights. {error}") from None
+    return dataclasses.replace(outcome, weights=as_array(weights))
 
 
 def _as_intervals(

@@ -15,7 +15,7 @@ from unibayes.graph.numbers import numbers_of
 from unibayes.graph.row_index import inherit_rows
 from unibayes.language import checks, labels
 from unibayes.language.model import Data, Deterministic, Factor, Latent, Outcome
-from unibayes.language.observed_values import as_observed
+from unibayes.language.observed_values import as_observed, with_weights
 from unibayes.language.recorder import Dims, Recorder, as_dims, current
 
 
@@ -56,14 +56,16 @@ def observe(
     dims: Dims = None,
     shape: int | Shape | None = None,
     upper: Value = None,
+    weights: Value = None,
 ) -> None:
     """Declare an outcome. With `value=None` it adds no term, and is left to be predicted.
 
     Missing values are integrated out. With `upper`, each outcome is known only to lie between
     `value` and `upper`, both included: equal bounds are exact, and either may be infinite.
+    `weights` are frequencies: a row of weight 3 counts as three rows.
     """
     recorder = current("observe")
-    array = ends = None
+    array = ends = counts = None
     if value is not None:
         array, dims = _labelled(recorder, name, value, dims)
         if upper is not None:
@@ -74,7 +76,11 @@ def observe(
     dist, whole = _shaped(recorder, name, dist, dims, shape)
     axes = recorder.name_axes(name, dims, whole)
     lower, upper = (None, None) if array is None else as_observed(name, dist, array, ends)
-    recorder.add(Outcome(name, axes, dist, lower, whole, upper), array, ends)
+    site = Outcome(name, axes, dist, lower, whole, upper)
+    if array is not None and weights is not None:
+        counts, _ = _labelled(recorder, f"weights of {name}", weights, axes[: np.ndim(weights)])
+        site = with_weights(site, counts)
+    recorder.add(site, array, ends, counts)
 
 
 def deterministic(name: str, expr: Value, *, dims: Dims = None) -> Expr:

@@ -119,16 +119,17 @@ def result(model: Model, groups: Mapping[str, Dataset]) -> Fit:
     """A result of these groups and the model's data.
 
     A censored outcome keeps its lower bounds in `observed_data`. Their attribute `upper` names
-    the upper bounds in `constant_data`.
+    the upper bounds in `constant_data`, and the attribute `weights` names the weights there.
     """
     outcomes = ((x.name, x.dims, x.value.copy()) for x in model.outcomes if x.value is not None)
     observed = dataset(model, outcomes)
     constants = [(x.name, x.dims, x.value.detail.array.copy()) for x in model.data]
     for outcome in model.outcomes:
-        if outcome.value is not None and outcome.upper is not None:
-            name = unused_name(model, f"{outcome.name}_upper")
-            observed.variables[outcome.name].attrs["upper"] = name
-            constants.append((name, outcome.dims, outcome.upper.copy()))
+        for role, values in (("upper", outcome.upper), ("weights", outcome.weights)):
+            if outcome.value is not None and values is not None:
+                name = unused_name(model, f"{outcome.name}_{role}")
+                observed.variables[outcome.name].attrs[role] = name
+                constants.append((name, outcome.dims[: values.ndim], values.copy()))
     data = {"observed_data": observed, "constant_data": dataset(model, constants)}
     return from_groups({**groups, **data})
 

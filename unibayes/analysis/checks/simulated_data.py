@@ -15,6 +15,11 @@ def require_data_to_simulate(model: Model) -> None:
         raise UnsupportedError(f"Data cannot be simulated from the factor {factors[0]!r}.")
     if not model.outcomes:
         raise ModelError(f"{model.name!r} has no outcome, so there are no data to simulate.")
+    if weighted := [x.name for x in model.outcomes if x.weights is not None]:
+        raise UnsupportedError(
+            f"{weighted[0]!r} has weights, and the copies of a simulated row would differ. "
+            "Repeat its rows instead."
+        )
 
 
 def draw_truths(model: Model, count: int, rng: np.random.Generator) -> Settings:

@@ -22,6 +22,8 @@ class Request:
     "mcmc", "independent" (exact), "weighted" (resampled), "approximate" or "point"."""
     needs_likelihood: ClassVar[bool] = True
     """False for a method that can fit a simulator, or a density that is not normalised."""
+    takes_weights: ClassVar[bool] = True
+    """False for a method that reads an outcome's values itself, and not just its log density."""
 
     def __new__(cls, *args: Any, **options: Any) -> Self:
         known = [field.name for field in dataclasses.fields(cls)]

@@ -18,6 +18,7 @@ class EM(Request):
     """Expectation-maximisation, over mixtures' labels, random effects and missing elements."""
 
     name: ClassVar[str] = "em"
+    takes_weights: ClassVar[bool] = False
     kind: ClassVar[str] = "point"
     objective: Literal["mle", "map"] = "mle"
     """Whether to maximise the likelihood, where priors give only supports, or the posterior."""

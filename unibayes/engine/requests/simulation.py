@@ -25,6 +25,7 @@ class ABC(Request):
     """Approximate Bayesian computation: keep the latents whose simulations are near the data."""
 
     name: ClassVar[str] = "abc"
+    takes_weights: ClassVar[bool] = False
     kind: ClassVar[str] = "approximate"
     needs_likelihood: ClassVar[bool] = False
     draws: int = 1000
@@ -71,6 +72,7 @@ class MMD(Request):
     """
 
     name: ClassVar[str] = "mmd"
+    takes_weights: ClassVar[bool] = False
     kind: ClassVar[str] = "point"
     needs_likelihood: ClassVar[bool] = False
     bandwidth: float | None = None

@@ -18,6 +18,7 @@ __all__ = ["NCE", "ContrastiveDivergence", "ScoreMatching"]
 class WithoutConstant(Request):
     kind: ClassVar[str] = "point"
     needs_likelihood: ClassVar[bool] = False
+    takes_weights: ClassVar[bool] = False
     restarts: int = RESTARTS
     """Optimisations from other starting points, after the first. The highest mode is kept."""
 

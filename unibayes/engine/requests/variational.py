@@ -38,6 +38,7 @@ class CAVI(Request):
     """Mean-field coordinate ascent in closed form, for a conditionally conjugate model."""
 
     name: ClassVar[str] = "cavi"
+    takes_weights: ClassVar[bool] = False
     kind: ClassVar[str] = "approximate"
     restarts: int = RESTARTS
     """Optimisations from other starting points, after the first. The greatest ELBO is kept."""

@@ -70,6 +70,8 @@ def observed(site: Latent | Outcome) -> tuple[Expr, np.ndarray | None]:
     assert site.value is not None
     if site.upper is not None:
         raise Mismatch("it is censored")
+    if site.weights is not None:
+        raise Mismatch("it has weights")
     missing = np.isnan(site.value)
     if not missing.any():
         return fixed(site.value), None

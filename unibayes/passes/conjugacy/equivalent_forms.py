@@ -48,6 +48,8 @@ def restated(site: Latent | Outcome) -> list[Latent | Outcome]:
     is_restated = type(law) in (dist.Markov, dist.LogNormal)
     if isinstance(site, Latent):
         return [_plain(site, law, site.value) if is_restated else site]
+    if site.weights is not None:
+        return [site]
     if site.is_complete:
         return [_plain(site, law, fixed(site.value)) if is_restated else site]
     if is_restated or site.upper is not None or _is_partly_missing(site):
