@@ -30,6 +30,9 @@ class Context:
     progress: Progress = field(default_factory=Progress)
     cancelled: threading.Event = field(default_factory=threading.Event)
     """Set when the user interrupts. Work in other threads should then return what it has."""
+    starts: Mapping[str, np.ndarray] | None = None
+    """Where each Markov chain should start: every latent, with the chains along a first axis. If
+    it is None, they start as `Starts` draws them from `init`."""
 
     def __post_init__(self) -> None:
         if self.executor is not None:

@@ -40,7 +40,7 @@ class Latent(Site):
     prior: Distribution
     value: Expr
     ordered: bool = False
-    noncentered: bool = False
+    noncentered: bool | None = None
     init: np.ndarray | None = None
 
     @property
@@ -224,7 +224,7 @@ class Model:
         ]
         left = site.name + (f"[{', '.join(axes)}]" if axes else "")
         if isinstance(site, Latent):
-            notes = ["ordered"] * site.ordered + ["non-centred"] * site.noncentered
+            notes = ["ordered"] * site.ordered + ["non-centred"] * bool(site.noncentered)
             return left, f"~ {site.prior._describe(names)}" + "".join(f"  ({n})" for n in notes)
         if isinstance(site, Outcome):
             return left, f"~ {site.distribution._describe(names)}  ({_state(site)})"

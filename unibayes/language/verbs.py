@@ -26,22 +26,21 @@ def latent(
     dims: Dims = None,
     shape: int | Shape | None = None,
     ordered: bool = False,
-    noncentered: bool = False,
+    noncentered: bool | None = None,
     init: Value = None,
 ) -> Expr:
     """Declare an unknown, and return the expression that stands for it.
 
     `dims` or `shape` cover batch and event axes. `ordered` restricts the prior to values that
-    increase along the last axis. `noncentered` changes only the sampler's coordinates, which
-    helps when the data say little about each element. `init` is where samplers start.
+    increase along the last axis. `noncentered` forces the sampler's coordinates, which are
+    otherwise chosen for it; the posterior is the same. `init` is where samplers start.
     """
     recorder = current("latent")
     prior, whole = _shaped(recorder, name, prior, dims, shape)
     axes = recorder.name_axes(name, dims, whole)
     start = None if init is None else as_setting(f"The init of {name!r}", init, whole, prior)
-    site = Latent(
-        name, axes, prior, graph.variable(name, whole), bool(ordered), bool(noncentered), start
-    )
+    forced = None if noncentered is None else bool(noncentered)
+    site = Latent(name, axes, prior, graph.variable(name, whole), bool(ordered), forced, start)
     _check_coordinates(site)
     recorder.add(site)
     recorder.latents.add(site.value)
