@@ -1,20 +1,26 @@
 """A model with some of its latents integrated out."""
 
 import dataclasses
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Self
 
 import numpy as np
 
 from unibayes import graph
+from unibayes.density import term_of
 from unibayes.density.terms import count_observations
 from unibayes.errors import UnsupportedError
+from unibayes.graph import Expr
 from unibayes.language import Factor, Latent, Model, Outcome, Site, require_model
+from unibayes.language.model import Change
 from unibayes.passes.conjugacy.continuous import Continuous
-from unibayes.passes.conjugacy.discrete import Discrete
+from unibayes.passes.conjugacy.discrete import Discrete, spans_of
 from unibayes.passes.conjugacy.elements import blame, children, used_by
-from unibayes.passes.rewrite import Rewrite
+from unibayes.passes.fix import hold_fixed
+from unibayes.passes.rewrite import Rewrite, Values
 
 Step = Continuous | Discrete
+_DRAWS_OF_NO_LATENTS = 4000
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -24,12 +30,40 @@ class Marginal(Rewrite):
     steps: Sequence[Step] = ()
 
 
+@dataclasses.dataclass(frozen=True, eq=False, repr=False)
+class Marginalized(Model):
+    """A model with latents integrated out, which keeps the model that has them and its outcomes."""
+
+    whole: Model = dataclasses.field(kw_only=True)
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Integral(Factor):
+    """What is left of some outcomes' terms when latents are integrated out."""
+
+    left_out: Expr | None = None
+    """log p(y[i] | the other rows) for each observed row of the one outcome, if that is known."""
+
+    def changed(self, change: Change) -> Self:
+        left_out = None if self.left_out is None else change(self.left_out)
+        return dataclasses.replace(super().changed(change), left_out=left_out)
+
+    def expressions(self) -> list[Expr]:
+        return [self.value] if self.left_out is None else [self.value, self.left_out]
+
+
 def marginalize(model: Model, names: str | Iterable[str]) -> Model:
     """A new model in which the named latents are integrated out exactly, constants included.
 
-    They may be conjugate, linear-Gaussian, or discrete with finitely many values. The terms that
-    held them become one likelihood factor, and deterministics that used them are dropped.
-    `ub.recover` draws them back into a fit of the new model.
+    They may be conjugate, linear Gaussian, or discrete with finitely many values. The new model
+    is still one of the same outcomes: it can be compared, cross-validated and used to predict.
+    `ub.recover` draws the latents, and the deterministics that use them, back into its fit.
+
+    >>> @ub.model
+    ... def coin(heads):
+    ...     ub.observe("heads", dist.Binomial(9, ub.latent("p", dist.Beta(1, 1))), heads)
+    >>> round(float(np.exp(ub.log_density(ub.marginalize(coin(7), "p"), {}))), 6)
+    0.1
     """
     return eliminate(model, names).model
 
@@ -56,7 +90,53 @@ def eliminate(model: Model, names: str | Iterable[str]) -> Marginal:
         raise UnsupportedError(
             f"{listed} cannot be integrated out of {model.name!r} exactly: {error}."
         ) from None
+    if steps and not isinstance(model, Marginalized):
+        fields = {field.name: getattr(model, field.name) for field in dataclasses.fields(Model)}
+        model = Marginalized(**fields, whole=original)
     return Marginal(original, model, steps)
+
+
+def whole_model(model: Model) -> Model:
+    """The model before anything was integrated out of it, with what has been fixed since."""
+    if not isinstance(model, Marginalized):
+        return model
+    latents = {latent.name for latent in model.whole.latents}
+    values = {x.name: x.value.detail.array for x in model.data if x.name in latents}
+    return hold_fixed(model.whole, values).model if values else model.whole
+
+
+def integrated(model: Model) -> list[str]:
+    """The names of the latents that were integrated out."""
+    kept = {latent.name for latent in model.latents}
+    return [latent.name for latent in whole_model(model).latents if latent.name not in kept]
+
+
+def for_leave_one_out(
+    model: Model, draws: Mapping[str, np.ndarray], rng: np.random.Generator
+) -> tuple[Model, Values]:
+    """A model with a likelihood term for each row given the others, and its draws by chain.
+
+    An integral joins rows. Where it cannot set them apart, its latents are drawn back.
+    """
+    integrals = [site for site in model.sites if isinstance(site, Integral)]
+    if not integrals:
+        return model, dict(draws)
+    whole = whole_model(model)
+    if all(site.left_out is not None for site in integrals):
+        outcomes = {outcome.name: outcome for outcome in whole.outcomes}
+        by_row = {site: _by_row(site, outcomes[site.name]) for site in integrals}
+        return model.with_sites(by_row.get(site, site) for site in model.sites), dict(draws)
+    lead = next((draws[x.name].shape[:2] for x in model.latents), (1, _DRAWS_OF_NO_LATENTS))
+    count = lead[0] * lead[1]
+    flat = {x.name: draws[x.name].reshape(count, *x.shape) for x in model.latents}
+    restored = eliminate(whole, integrated(model)).restore(flat, count, rng)
+    return whole, {name: x.reshape(lead + x.shape[1:]) for name, x in restored.items()}
+
+
+def _by_row(integral: Integral, outcome: Outcome) -> Factor:
+    assert integral.left_out is not None
+    term = term_of(outcome)
+    return Factor(outcome.name, term.dims, integral.left_out.reshape(term.formula.shape), True)
 
 
 def _require_whole(model: Model, latents: Sequence[Latent]) -> None:
@@ -90,7 +170,18 @@ def _without(model: Model, step: Step) -> Model:
         value = step.log_integral()
         # A name that was just freed cannot clash with another.
         dims, joins = (f"{names[0]}_term",) * value.ndim, count_observations(step.sites)
-        sites.append(Factor(names[0], dims, value, likelihood=True, joins=joins))
+        sites.append(Integral(names[0], dims, value, True, joins, _left_out(step, value)))
         coords = {f"{names[0]}_term": np.arange(value.size)} if value.ndim else {}
         model = dataclasses.replace(model, coords={**model.coords, **coords})
     return model.with_sites(sites)
+
+
+def _left_out(step: Step, terms: Expr) -> Expr | None:
+    """Where each row has a discrete label of its own, the sum over that label is the row's term."""
+    match step.sites:
+        case [Latent() as latent, Outcome(weights=None) as outcome] if isinstance(step, Discrete):
+            ((first, last),) = spans_of([term_of(outcome).pointwise().ravel()], latent.value)
+            are_own = np.array_equal(first, last) and len(np.unique(last)) == len(last)
+            if are_own and terms.size == latent.value.size:
+                return terms[last.astype(np.int64)]
+    return None
