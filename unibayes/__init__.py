@@ -46,6 +46,7 @@ from unibayes.passes.fix import fix
 from unibayes.passes.marginalize import marginalize
 from unibayes.results import version as _version
 from unibayes.results.diagnosis import diagnose
+from unibayes.results.summary import summary
 
 __version__ = _version("unibayes")
 
@@ -105,5 +106,6 @@ __all__ = [
     "responsibilities",
     "risk",
     "sample_prior",
+    "summary",
 ]
 __all__ += _requests.__all__

@@ -55,6 +55,9 @@ def group(fit: Fit, name: str) -> Dataset:
     if not has_group(fit, name):
         raise ModelError(f"This result has no group {name!r}.")
     found = fit[name].to_dataset() if hasattr(fit, "children") else fit[name]
+    if name == "posterior_predictive":  # Its scalars are stored as coordinates.
+        scalars = [x for x, c in found.coords.items() if x != "draw" and "draw" in c.dims]
+        found = found.reset_coords(scalars)
     # `fit.sel(chain=0)` leaves the axis as a lone coordinate.
     picked = [dim for dim in ("chain", "draw") if dim in found.coords and dim not in found.dims]
     return found.expand_dims(picked).transpose("chain", "draw", ...) if picked else found

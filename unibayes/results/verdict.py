@@ -13,4 +13,10 @@ class Verdict:
         raise NotImplementedError
 
     def _repr_html_(self) -> str:
-        return f"<pre>{html.escape(str(self))}</pre>"
+        """The headline in bold, and any table folded away below the text."""
+        headline, *rest = map(html.escape, str(self).split("\n"))
+        text = "\n".join([f"<b>{headline}</b>", *rest])
+        page = f'<pre style="white-space: pre-wrap">{text}</pre>'
+        if (table := getattr(self, "table", None)) is not None and len(table):
+            page += f"<details><summary>Table</summary>{table.to_html(max_rows=60)}</details>"
+        return page

@@ -131,7 +131,19 @@ def result(model: Model, groups: Mapping[str, Dataset]) -> Fit:
                 observed.variables[outcome.name].attrs[role] = name
                 constants.append((name, outcome.dims[: values.ndim], values.copy()))
     data = {"observed_data": observed, "constant_data": dataset(model, constants)}
+    if (predicted := groups.get("posterior_predictive")) is not None:
+        data["posterior_predictive"] = _with_scalars_as_coordinates(model, predicted)
     return from_groups({**groups, **data})
+
+
+def _with_scalars_as_coordinates(model: Model, group: Dataset) -> Dataset:
+    """ArviZ's checks take every variable for rows of data, and fail on one number a draw.
+
+    A coordinate is still found by its name, and `arviz_api.group` makes it a variable again.
+    """
+    sites = (*model.latents, *model.deterministics)
+    scalars = [site.name for site in sites if not site.shape and site.name in group]
+    return group.set_coords(scalars) if len(scalars) < len(group.data_vars) else group
 
 
 def provenance(model: Model, seed: int, **more: Any) -> dict[str, Any]:

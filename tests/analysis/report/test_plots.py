@@ -71,7 +71,9 @@ def test_a_prediction_is_drawn_over_the_observed_rows(y):
 
     model = build(function)
     fit = infer_quietly(model, seed=1, draws=10, chains=2)
-    (figure,) = ub.plots(ub.predict(model, fit, seed=1)).values()
+    figures = ub.plots(ub.predict(model, fit, seed=1))
+    assert list(figures) == ["predictive", *["bars"] * (not y[0])]
+    figure = figures["predictive"]
     assert r"y \$" in " ".join(texts(figure))
     assert len(figure.axes[0].lines) > 20
     with pytest.raises(ub.ModelError, match="nothing to plot"):

@@ -28,12 +28,14 @@ def grid_size(panels: int) -> tuple[float, float]:
     return 1 + 3.4 * min(panels, 3), 0.6 + 2.5 * -(-panels // 3)
 
 
-def blank(size: tuple[float, float], panels: int = 1) -> tuple[Figure, Any]:
-    """A figure with a row of panels that share their rows."""
+def blank(
+    size: tuple[float, float], panels: int = 1, share_rows: bool = True
+) -> tuple[Figure, Any]:
+    """A figure with a row of panels."""
     from matplotlib import pyplot as plt
 
     figure, axes = plt.subplots(
-        1, panels, figsize=size, sharey=True, squeeze=False, layout="constrained"
+        1, panels, figsize=size, sharey=share_rows, squeeze=False, layout="constrained"
     )
     plt.close(figure)
     for ax in axes[0]:
@@ -46,6 +48,8 @@ def blank(size: tuple[float, float], panels: int = 1) -> tuple[Figure, Any]:
 def by_arviz(kind: str, fits: Fit | dict[str, Fit], size: tuple[float, float]) -> Figure:
     from matplotlib import pyplot as plt
 
+    # A notebook sets itself up at its first figure, which leaving `rc_context` would undo.
+    plt.close(plt.figure())
     with warnings.catch_warnings(), plt.rc_context({"figure.constrained_layout.use": True}):
         warnings.simplefilter("ignore", RuntimeWarning)  # ArviZ's density estimates, on ties.
         warnings.filterwarnings("ignore", category=FutureWarning, module="arviz")

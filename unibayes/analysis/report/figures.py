@@ -20,15 +20,21 @@ _MOST_TRACES, _MOST_PANELS, _MOST_PAIRS, _MOST_ROWS = 8, 9, 5, 40
 
 
 def plots(fit: Fit | CrossCheck | Any) -> dict[str, Figure]:
-    """Matplotlib figures by name, for a fit, a prediction, a cross-check or a comparison.
+    """Matplotlib figures by name, for a fit, a prior, a prediction, a cross-check or a comparison.
 
     MCMC gives "trace", "rank", "forest", "energy" and "pairs"; other draws give "densities",
-    "forest" and "pairs"; a point estimate gives "estimates". Replicated data add "predictive".
+    "forest" and "pairs"; a point estimate gives "estimates". A sample of the prior is drawn
+    as other draws are. Replicated data add "predictive", with "bars" for counts and categories
+    and "survival" for censored times.
     A cross-check overlays its back ends in "densities" and "forest", and the table of `compare`
     gives "comparison".
 
     A plot that does not apply is left out. With many unknowns, each plot shows some of every
     variable, those that mixed worst first. The figures are not left open in pyplot.
+
+    >>> model = ub.model(lambda: ub.latent("x", dist.Normal(0, 1)))()
+    >>> list(ub.plots(ub.infer(model, "map")))
+    ['estimates']
     """
     if isinstance(fit, CrossCheck):
         figures = overlay_figures(fit)
@@ -43,10 +49,13 @@ def plots(fit: Fit | CrossCheck | Any) -> dict[str, Figure]:
 
 
 def fit_figures(fit: Fit) -> dict[str, Figure]:
+    checks = predictive_figures(fit)
+    if results.has_group(fit, "prior") and not results.has_group(fit, "posterior"):
+        fit = arviz_api.from_groups({"posterior": results.group(fit, "prior")})
     if not results.has_group(fit, "posterior") or not (elements := _plottable(fit)).labels:
-        return predictive_figures(fit)
+        return checks
     draw = _of_point if elements.draws[0].size == 1 else _of_draws
-    return draw(fit, elements) | predictive_figures(fit)
+    return draw(fit, elements) | checks
 
 
 def _of_draws(fit: Fit, elements: Elements) -> dict[str, Figure]:

@@ -19,9 +19,10 @@ from unibayes.language import Model, require_model
 from unibayes.results import Fit, Verdict
 from unibayes.results.arviz_api import Figure
 from unibayes.results.diagnosis import LEAST_ESS, MOST_R_HAT, diagnose
-from unibayes.results.summary import summary
+from unibayes.results.summary import has_chains, worst_first
+from unibayes.results.summary import table as summary_table
 
-_MOST_ROWS, _MOST_GAPS = 200, 10
+_MOST_ROWS, _MOST_DIFFERENCES = 200, 10
 _DOTS_PER_INCH, _PIXELS_PER_INCH = 130, 84
 _KINDS = {
     "independent": "These are independent draws, so there are no chains to judge.",
@@ -38,6 +39,8 @@ _CAPTIONS = {
     "pairs": "Joint draws, with any divergences marked.",
     "estimates": "The point estimates.",
     "predictive": "Replicated data sets, and the observed one, which should look like them.",
+    "bars": "How often each value occurs, beside the range that replicated data sets give.",
+    "survival": "The Kaplan-Meier curve of the data, over those of replicated data sets.",
     "comparison": "Where a criterion applies to every model, its best is in colour.",
 }
 _FORMATS = {
@@ -84,12 +87,20 @@ def report(
         crosscheck: the result of `ub.crosscheck`.
         evidence: the result of `ub.evidence`.
         bic: the result of `ub.bic`.
+
+    >>> model = ub.model(lambda: ub.latent("x", dist.Normal(0, 1)))()
+    >>> ub.report(ub.infer(model, "map"), "report.html", model=model).name
+    'report.html'
     """
     import jinja2
 
     attrs = results.attributes(fit)
     _check(fit, path, model, comparison, crosscheck, evidence, bic)
-    estimates, total = summary(fit, _MOST_ROWS)
+    elements = results.elements(fit)
+    shown = elements.select(sorted(worst_first(fit, elements)[:_MOST_ROWS]))
+    estimates = summary_table(fit, shown, prob=0.9)
+    if not has_chains(fit):
+        estimates = estimates.drop(columns=["ess_bulk", "ess_tail", "r_hat"], errors="ignore")
     source = importlib.resources.files(__package__).joinpath("report.html").read_text("utf-8")
     template = jinja2.Template(
         source, autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True
@@ -102,12 +113,12 @@ def report(
         model=model,
         diagnosis=diagnose(fit),
         summary=_table(estimates),
-        total=total,
+        total=len(elements.labels),
         images=_images(fit_figures(fit)),
         criteria=[x for x in (evidence, bic) if x is not None],
         comparison=None if comparison is None else _comparison(comparison),
         crosscheck=crosscheck,
-        gaps=crosscheck and _largest_gaps(crosscheck),
+        differences=crosscheck and _largest_differences(crosscheck),
         crosscheck_images=_images(overlay_figures(crosscheck)) if crosscheck else [],
         version=results.version("unibayes"),
     )
@@ -159,8 +170,8 @@ def _comparison(table: Any) -> dict[str, Any]:
     }
 
 
-def _largest_gaps(check: CrossCheck) -> Table:
-    worst = check.table.sort_values("z", key=np.abs, ascending=False).head(_MOST_GAPS)
+def _largest_differences(check: CrossCheck) -> Table:
+    worst = check.table.sort_values("z", key=np.abs, ascending=False).head(_MOST_DIFFERENCES)
     return _table(worst.set_index("variable")[["statistic", "against", "a", "b", "z"]])
 
 
@@ -168,14 +179,11 @@ def _table(frame: Any) -> Table:
     styles = ["" if frame[key].dtype.kind in "fiu" else "text" for key in frame.columns]
     return Table(
         [Cell(str(key), style) for key, style in zip(frame.columns, styles, strict=True)],
-        [
-            (str(label), list(map(_element, frame.columns, row)))
-            for label, *row in frame.itertuples()
-        ],
+        [(str(label), list(map(_cell, frame.columns, row))) for label, *row in frame.itertuples()],
     )
 
 
-def _element(column: str, value: Any) -> Cell:
+def _cell(column: str, value: Any) -> Cell:
     if not isinstance(value, numbers.Real):
         return Cell(str(value), "text")
     if np.isnan(number := float(value)):
