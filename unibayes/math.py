@@ -9,7 +9,7 @@ import numpy as np
 
 from unibayes import graph
 from unibayes.errors import DataError, ModelError
-from unibayes.graph import Axes, Expr, Value, as_expr
+from unibayes.graph import Axes, Expr, Value, as_expr, composites
 from unibayes.graph.arrays import locate, name_of, require_finite
 from unibayes.graph.nested_tuples import leaves, nested_like
 from unibayes.graph.numbers import elementwise
@@ -22,14 +22,17 @@ __all__ = [
     "clip",
     "concatenate",
     "cos",
+    "cumprod",
     "cumsum",
     "diag",
+    "diff",
     "erf",
     "exp",
     "expm1",
     "lgamma",
     "log",
     "log1p",
+    "log_bessel_i",
     "log_ndtr",
     "logaddexp",
     "logit",
@@ -41,6 +44,8 @@ __all__ = [
     "ndtr",
     "odeint",
     "outer",
+    "prod",
+    "repeat",
     "scan",
     "sigmoid",
     "sin",
@@ -52,6 +57,7 @@ __all__ = [
     "stack",
     "sum",
     "tanh",
+    "tile",
     "where",
 ]
 
@@ -135,6 +141,56 @@ def cumsum(x: Value, axis: int | None = None) -> Expr:
 
 
 @_also_on_numbers
+def prod(x: Value, axis: Axes = None, keepdims: bool = False) -> Expr:
+    """The product over some axes, or over all.
+
+    >>> prod([[1, 2], [3, 4]], axis=0)
+    array([3., 8.])
+    """
+    return composites.prod(x, axis, keepdims)
+
+
+@_also_on_numbers
+def cumprod(x: Value, axis: int | None = None) -> Expr:
+    """Running products along an axis, or along the flattened array.
+
+    >>> cumprod([1, 2, 3])
+    array([1., 2., 6.])
+    """
+    return composites.cumprod(x, axis)
+
+
+@_also_on_numbers
+def diff(x: Value, n: int = 1, axis: int = -1) -> Expr:
+    """The differences of neighbours along an axis, taken `n` times.
+
+    >>> diff([1, 4, 9])
+    array([3., 5.])
+    """
+    return composites.diff(x, n, axis)
+
+
+@_also_on_numbers
+def repeat(x: Value, repeats: Value, axis: int | None = None) -> Expr:
+    """Each element several times: `repeats` is one count, or a count for each.
+
+    >>> repeat([1, 2], [1, 3])
+    array([1., 2., 2., 2.])
+    """
+    return composites.repeat(x, repeats, axis)
+
+
+@_also_on_numbers
+def tile(x: Value, reps: int | tuple[int, ...]) -> Expr:
+    """The whole array several times along each axis.
+
+    >>> tile([1, 2], 2)
+    array([1., 2., 1., 2.])
+    """
+    return composites.tile(x, reps)
+
+
+@_also_on_numbers
 def logsumexp(x: Value, axis: Axes = None, keepdims: bool = False) -> Expr:
     """log(sum(exp(x))), without overflow."""
     x = as_expr(x)
@@ -146,6 +202,31 @@ def logsumexp(x: Value, axis: Axes = None, keepdims: bool = False) -> Expr:
         shift = where(abs(mode) < math.inf, mode, 0.0)
         total = shift + log(exp(x - shift).sum(axis, keepdims=True))
     return total if keepdims else total.reshape(x.sum(axis).shape)
+
+
+@_also_on_numbers
+def log_bessel_i(order: Value, x: Value) -> Expr:
+    """The log of the modified Bessel function of the first kind, for order and x from 0.
+
+    Below 100 it sums the power series, and from there Debye's expansion (DLMF 10.25.2, 10.41.3).
+
+    >>> log_bessel_i(0, 1000).round(4)
+    np.float64(995.6273)
+    """
+    order, x, k = as_expr(order), as_expr(x), np.arange(100.0)
+    n = order[..., None]
+    terms = graph.times(2 * k + n, log(x / 2)[..., None]) - (lgamma(k + 1) + lgamma(k + n + 1))
+    s = sqrt(order**2 + x**2)
+    q = (order / s) ** 2
+    corrections = [
+        (3 - 5 * q) / 24,
+        (81 + q * (-462 + q * 385)) / 1152,
+        (30375 + q * (-369603 + q * (765765 - q * 425425))) / 414720,
+        (4465125 + q * (-94121676 + q * (349922430 + q * (-446185740 + q * 185910725)))) / 39813120,
+    ]
+    correction = functools.reduce(lambda total, u: (total + u) / s, corrections[::-1], 0.0)
+    debye = s + order * log(x / (order + s)) - 0.5 * log(math.tau * s) + log1p(correction)
+    return where(x < 100, logsumexp(terms, -1), debye)
 
 
 @_also_on_numbers

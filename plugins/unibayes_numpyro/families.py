@@ -104,5 +104,8 @@ _SPECIAL: dict[type, Callable[[Any, Lowering], Any]] = {
         lower(d.df), lower(d.loc), jnp.linalg.cholesky(lower(d.scale)), **_UNCHECKED
     ),
     dist.LKJCholesky: lambda d, lower: nd.LKJCholesky(d.n, lower(d.eta), **_UNCHECKED),
+    dist.ZeroSumNormal: lambda d, lower: (
+        nd.ZeroSumNormal(lower(d.scale), d.event_shape, **_UNCHECKED) if not d.batch_shape else None
+    ),
     dist.Mixture: _mixture,
 }

@@ -31,6 +31,7 @@ _CLASSES: dict[type, tuple[Any, dict[str, str]]] = {
     dist.Laplace: (pm.Laplace, {"loc": "mu", "scale": "b"}),
     dist.Logistic: (pm.Logistic, {"loc": "mu", "scale": "s"}),
     dist.Gumbel: (pm.Gumbel, {"loc": "mu", "scale": "beta"}),
+    dist.SkewNormal: (pm.SkewNormal, {"skew": "alpha", **_LOCATION_SCALE}),
     dist.HalfNormal: (pm.HalfNormal, _LOCATION_SCALE),
     dist.HalfCauchy: (pm.HalfCauchy, {"scale": "beta"}),
     dist.HalfStudentT: (pm.HalfStudentT, {"df": "nu", **_LOCATION_SCALE}),

@@ -1,15 +1,17 @@
 """Families on an interval."""
 
+import math
+
 import numpy as np
 from scipy import special
 
 from unibayes import math as m
 from unibayes.dist.base import Distribution, Rule, parameter
-from unibayes.dist.special import log_beta, log_beta_below, square, xlog1py, xlogy
-from unibayes.dist.supports import POSITIVE, REAL, Interval, Support
+from unibayes.dist.special import LOG_TAU, floor, log_beta, log_beta_below, square, xlog1py, xlogy
+from unibayes.dist.supports import NONNEGATIVE, POSITIVE, REAL, Interval, Support
 from unibayes.graph import Shape, Value
 
-__all__ = ['Beta', 'Uniform']
+__all__ = ["Beta", "Uniform", "VonMises"]
 
 
 class Beta(Distribution):
@@ -43,7 +45,9 @@ class Beta(Distribution):
 
     def _mode(self) -> Value:
         left, right = m.maximum(self.a - 1, 0), m.maximum(self.b - 1, 0)
-        at_an_end = m.where((self.a == 1) & (self.b < 1), 1, m.where((self.a < 1) & (self.b == 1), 0, np.nan))
+        at_an_end = m.where(
+            (self.a == 1) & (self.b < 1), 1, m.where((self.a < 1) & (self.b == 1), 0, np.nan)
+        )
         return m.where(left + right > 0, left / (left + right), at_an_end)
 
     def _draw(self, rng: np.random.Generator, batch: Shape) -> np.ndarray:
@@ -82,3 +86,26 @@ class Uniform(Distribution):
 
     def _mode(self) -> Value:
         return np.nan
+
+
+class VonMises(Distribution):
+    """An angle from -π to π, of density ∝ exp(concentration cos(x - loc))."""
+
+    loc: Value = parameter(REAL)
+    concentration: Value = parameter(NONNEGATIVE, kw_only=True)
+
+    def _support(self) -> Support:
+        return Interval(-math.pi, math.pi)
+
+    def _log_density(self, x: Value) -> Value:
+        normalizer = LOG_TAU + m.log_bessel_i(0, self.concentration)
+        return self.concentration * m.cos(x - self.loc) - normalizer
+
+    def _mode(self) -> Value:
+        return self.loc - math.tau * floor(self.loc / math.tau + 0.5)
+
+    def _typical(self) -> Value:
+        return self._mode()
+
+    def _draw(self, rng: np.random.Generator, batch: Shape) -> np.ndarray:
+        return rng.vonmises(self._mode(), self.concentration, batch)

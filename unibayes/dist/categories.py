@@ -4,11 +4,11 @@ import numpy as np
 
 from unibayes import math as m
 from unibayes.dist.base import Distribution, parameter
-from unibayes.dist.special import INF, log1mexp, log_sigmoid, pick, square
+from unibayes.dist.special import INF, log1mexp, log_sigmoid, logdiffexp, pick, square
 from unibayes.dist.supports import BOUND, REAL, SIMPLEX, Increasing, Integers, Support, Vectors
 from unibayes.graph import Shape, Value
 
-__all__ = ['Categorical', 'OrderedLogistic']
+__all__ = ["Categorical", "OrderedLogistic", "OrderedProbit"]
 
 
 def draw_category(rng: np.random.Generator, p: np.ndarray, batch: Shape) -> np.ndarray:
@@ -76,8 +76,8 @@ class Categorical(Categories):
         return self.logits - m.logsumexp(self.logits, -1, keepdims=True)
 
 
-class OrderedLogistic(Categories):
-    """Ordered codes, with P(y <= k) = sigmoid(cutpoints[k] - eta)."""
+class OrderedCategories(Categories):
+    """The codes of the intervals between `cutpoints`, in which `eta` plus some noise falls."""
 
     eta: Value = parameter(REAL)
     cutpoints: Value = parameter(Increasing())
@@ -88,6 +88,10 @@ class OrderedLogistic(Categories):
     def _table(self) -> Value:
         codes = self._codes().reshape(-1, *[1] * len(self.batch_shape))
         return np.moveaxis(self._log_density(codes), 0, -1)
+
+
+class OrderedLogistic(OrderedCategories):
+    """Ordered codes, with P(y <= k) = sigmoid(cutpoints[k] - eta)."""
 
     def _log_density(self, x: Value) -> Value:
         # sigmoid(b) - sigmoid(a) = sigmoid(b) sigmoid(-a) (1 - exp(a - b)), which cannot cancel.
@@ -105,3 +109,22 @@ class OrderedLogistic(Categories):
 
     def _log_sf(self, x: Value) -> Value:
         return log_sigmoid(self.eta - pick(self.cutpoints, x))
+
+
+class OrderedProbit(OrderedCategories):
+    """Ordered codes, with P(y <= k) = ndtr(cutpoints[k] - eta)."""
+
+    def _log_density(self, x: Value) -> Value:
+        # Φ(b) - Φ(a) = Φ(-a) - Φ(-b): reflect the interval into the left tail, where Φ has digits.
+        a, b = pick(self.cutpoints, x - 1) - self.eta, pick(self.cutpoints, x) - self.eta
+        is_first, is_last = x == 0, x == self._count() - 1
+        is_reflected = is_last | ((x > 0) & (a + b > 0))
+        upper, lower = m.where(is_reflected, -a, b), m.where(is_reflected, -b, a)
+        whole = m.log_ndtr(upper)
+        return m.where(is_first | is_last, whole, logdiffexp(whole, m.log_ndtr(lower)))
+
+    def _log_cdf(self, x: Value) -> Value:
+        return m.log_ndtr(pick(self.cutpoints, x) - self.eta)
+
+    def _log_sf(self, x: Value) -> Value:
+        return m.log_ndtr(self.eta - pick(self.cutpoints, x))

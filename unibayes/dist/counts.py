@@ -33,7 +33,15 @@ from unibayes.errors import UnsupportedError
 from unibayes.graph import Shape, Value
 from unibayes.graph.numbers import numbers_of
 
-__all__ = ['Bernoulli', 'BetaBinomial', 'Binomial', 'DiscreteUniform', 'NegativeBinomial', 'Poisson']
+__all__ = [
+    "Bernoulli",
+    "BetaBinomial",
+    "Binomial",
+    "DiscreteUniform",
+    "Geometric",
+    "NegativeBinomial",
+    "Poisson",
+]
 
 # NumPy's generator refuses larger rates; there the normal limit is exact to rounding.
 _LARGEST_POISSON_RATE = 1e15
@@ -107,7 +115,9 @@ class Binomial(Distribution):
         if self.p is not None:
             kernel = xlogy(x, self.p) + xlog1py(self.n - x, -self.p)
         else:
-            kernel = times(x, log_sigmoid(self.logits)) + times(self.n - x, log_sigmoid(-self.logits))
+            kernel = times(x, log_sigmoid(self.logits)) + times(
+                self.n - x, log_sigmoid(-self.logits)
+            )
         return kernel + log_choose(self.n, x)
 
     def _log_cdf(self, x: Value) -> Value:
@@ -196,7 +206,47 @@ class NegativeBinomial(Distribution):
         return floor(self.mean * m.maximum(1 - 1 / self.dispersion, 0))
 
     def _draw(self, rng: np.random.Generator, batch: Shape) -> np.ndarray:
-        return _draw_poisson(rng, rng.gamma(self.dispersion, self.mean / self.dispersion, batch), batch)
+        return _draw_poisson(
+            rng, rng.gamma(self.dispersion, self.mean / self.dispersion, batch), batch
+        )
+
+
+class Geometric(Distribution):
+    """The number of the first trial to succeed, from 1; p may be given as sigmoid(logits)."""
+
+    p: Value = parameter(UNIT, default=None)
+    logits: Value = parameter(REAL, kw_only=True, default=None)
+    _one_of = ("p", "logits")
+
+    def _log_success(self) -> Value:
+        return log_sigmoid(self.logits) if self.p is None else m.log(self.p)
+
+    def _log_failure(self) -> Value:
+        return log_sigmoid(-self.logits) if self.p is None else m.log1p(-self.p)
+
+    def _support(self) -> Support:
+        return Integers(1.0)
+
+    def _relations(self) -> list[Rule]:
+        return [] if self.p is None else [Rule("Geometric's p must be above 0", self.p > 0)]
+
+    def _log_density(self, x: Value) -> Value:
+        return self._log_sf(x - 1) + self._log_success()
+
+    def _log_sf(self, x: Value) -> Value:
+        return times(x, self._log_failure())
+
+    def _mean(self) -> Value:
+        return m.exp(-self._log_success())
+
+    def _variance(self) -> Value:
+        return m.exp(self._log_failure() - 2 * self._log_success())
+
+    def _mode(self) -> Value:
+        return 1.0
+
+    def _draw(self, rng: np.random.Generator, batch: Shape) -> np.ndarray:
+        return np.floor(rng.standard_exponential(batch) / -self._log_failure()) + 1
 
 
 class BetaBinomial(Distribution):

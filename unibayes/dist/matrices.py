@@ -7,12 +7,18 @@ import numpy as np
 from unibayes import math as m
 from unibayes.dist.base import Distribution, Rule, parameter
 from unibayes.dist.special import INF, LOG_2, LOG_PI, log_multigamma, square, swap_last
-from unibayes.dist.supports import POSITIVE, POSITIVE_DEFINITE, CorrelationFactor, Support
+from unibayes.dist.supports import (
+    POSITIVE,
+    POSITIVE_DEFINITE,
+    Correlation,
+    CorrelationFactor,
+    Support,
+)
 from unibayes.dist.vectors import log_det_factor
 from unibayes.errors import ModelError
 from unibayes.graph import Shape, Value
 
-__all__ = ['InverseWishart', 'LKJCholesky', 'Wishart']
+__all__ = ["InverseWishart", "LKJCholesky", "LKJCorrelation", "Wishart"]
 
 
 class WishartFamily(Distribution):
@@ -119,7 +125,7 @@ class LKJCholesky(Distribution):
 
     def __post_init__(self) -> None:
         if not isinstance(self.n, int | np.integer) or self.n < 2:
-            raise ModelError(f"LKJCholesky's n must be a whole number from 2, not {self.n!r}.")
+            raise ModelError(f"An LKJ's n must be a whole number from 2, not {self.n!r}.")
         super().__post_init__()
 
     def _event_shape(self) -> Shape:
@@ -139,7 +145,9 @@ class LKJCholesky(Distribution):
 
     def _mean(self) -> Value:
         a, half = self._diagonal_shapes(), np.arange(1, self.n) / 2
-        root = m.exp(m.lgamma(a + 0.5) - m.lgamma(a) + m.lgamma(a + half) - m.lgamma(a + half + 0.5))
+        root = m.exp(
+            m.lgamma(a + 0.5) - m.lgamma(a) + m.lgamma(a + half) - m.lgamma(a + half + 0.5)
+        )
         diagonal = m.concatenate([np.ones((*self.batch_shape, 1)), root], -1)
         return diagonal[..., None] * np.eye(self.n)
 
@@ -158,3 +166,25 @@ class LKJCholesky(Distribution):
         rows[..., range(1, n), range(1, n)] = np.maximum(diagonal, 1e-150)
         rows[..., 0, 0] = 1
         return rows / np.linalg.norm(rows, axis=-1, keepdims=True)
+
+
+class LKJCorrelation(LKJCholesky):
+    """An n by n correlation matrix R of density ∝ det(R)^(eta - 1) in its lower entries."""
+
+    def _support(self) -> Support:
+        return Correlation()
+
+    def _log_density(self, x: Value) -> Value:
+        factor = m.cholesky(x)
+        stretch = m.sum(m.log(m.diag(factor)) * np.arange(self.n - 1, -1, -1), -1)
+        return super()._log_density(factor) - stretch
+
+    def _mean(self) -> Value:
+        return np.eye(self.n)
+
+    def _variance(self) -> Value:
+        return (1 - np.eye(self.n)) / (2 * self.eta[..., None, None] + self.n - 1)
+
+    def _draw(self, rng: np.random.Generator, batch: Shape) -> np.ndarray:
+        factor = super()._draw(rng, batch)
+        return np.where(np.eye(self.n), 1.0, factor @ swap_last(factor))

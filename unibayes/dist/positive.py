@@ -17,13 +17,26 @@ from unibayes.dist.special import (
     log_gamma_above,
     log_gamma_below,
     log_rising_excess,
+    log_sigmoid,
     square,
     xlogy,
 )
 from unibayes.dist.supports import NONNEGATIVE, POSITIVE, REAL, Interval, Support
 from unibayes.graph import Shape, Value
 
-__all__ = ['Exponential', 'Gamma', 'HalfCauchy', 'HalfNormal', 'HalfStudentT', 'InverseGamma', 'LogNormal', 'Lomax', 'Pareto', 'Weibull']
+__all__ = [
+    "Exponential",
+    "Gamma",
+    "HalfCauchy",
+    "HalfNormal",
+    "HalfStudentT",
+    "InverseGamma",
+    "LogLogistic",
+    "LogNormal",
+    "Lomax",
+    "Pareto",
+    "Weibull",
+]
 
 # A gamma draw of tiny shape underflows; keep it, and its reciprocal, inside the support.
 _SMALLEST_DRAW = 1e-300
@@ -319,6 +332,47 @@ class Weibull(Distribution):
 
     def _mode(self) -> Value:
         return self.scale * m.maximum(1 - 1 / self.shape, 0) ** (1 / self.shape)
+
+    def _typical(self) -> Value:
+        return self.scale
+
+
+class LogLogistic(Distribution):
+    """The log-logistic distribution: P(X > x) = 1 / (1 + (x / scale) ** shape)."""
+
+    shape: Value = parameter(POSITIVE)
+    scale: Value = parameter(POSITIVE, kw_only=True)
+
+    def _log_odds(self, x: Value) -> Value:
+        return self.shape * (m.log(x) - m.log(self.scale))
+
+    def _support(self) -> Support:
+        return POSITIVE
+
+    def _log_density(self, x: Value) -> Value:
+        return self._log_cdf(x) + self._log_sf(x) + m.log(self.shape) - m.log(x)
+
+    def _log_cdf(self, x: Value) -> Value:
+        return log_sigmoid(self._log_odds(x))
+
+    def _log_sf(self, x: Value) -> Value:
+        return log_sigmoid(-self._log_odds(x))
+
+    def _quantile(self, p: Value) -> Value:
+        return self.scale * m.exp(m.logit(p) / self.shape)
+
+    def _moment(self, k: int) -> Value:
+        angle = k * math.pi / self.shape
+        return m.where(self.shape > k, self.scale**k * angle / m.sin(angle), INF)
+
+    def _mean(self) -> Value:
+        return self._moment(1)
+
+    def _variance(self) -> Value:
+        return m.where(self.shape > 2, self._moment(2) - square(self._mean()), INF)
+
+    def _mode(self) -> Value:
+        return self.scale * (m.maximum(self.shape - 1, 0) / (self.shape + 1)) ** (1 / self.shape)
 
     def _typical(self) -> Value:
         return self.scale

@@ -22,7 +22,7 @@ from unibayes.dist.special import (
 from unibayes.dist.supports import POSITIVE, REAL, Support
 from unibayes.graph import Shape, Value
 
-__all__ = ['Cauchy', 'Gumbel', 'Laplace', 'Logistic', 'Normal', 'StudentT']
+__all__ = ["Cauchy", "Gumbel", "Laplace", "Logistic", "Normal", "SkewNormal", "StudentT"]
 
 
 class LocationScale(Distribution):
@@ -90,6 +90,39 @@ class Normal(LocationScale):
 
     def _draw(self, rng: np.random.Generator, batch: Shape) -> np.ndarray:
         return self._x(rng.standard_normal(batch))
+
+
+class SkewNormal(LocationScale):
+    """The skew normal, of density 2 φ(z) Φ(skew z) (Azzalini 1985). `loc` is not its mean."""
+
+    loc: Value = parameter(REAL)
+    scale: Value = parameter(POSITIVE)
+    skew: Value = parameter(REAL, kw_only=True)
+
+    def _delta(self) -> Value:
+        return self.skew / m.sqrt(1 + square(self.skew))
+
+    def _standard_log_density(self, z: Value) -> Value:
+        return m.log_ndtr(self.skew * z) - 0.5 * square(z) + (LOG_2 - 0.5 * LOG_TAU)
+
+    def _standard_log_cdf(self, z: Value) -> Value:
+        raise self._lacks("CDF")
+
+    def _mean(self) -> Value:
+        return self._x(math.sqrt(2 / math.pi) * self._delta())
+
+    def _variance(self) -> Value:
+        return square(self.scale) * (1 - 2 / math.pi * square(self._delta()))
+
+    def _mode(self) -> Value:
+        raise self._lacks("mode in closed form")
+
+    def _typical(self) -> Value:
+        return self._mean()
+
+    def _draw(self, rng: np.random.Generator, batch: Shape) -> np.ndarray:
+        folded, plain = np.abs(rng.standard_normal(batch)), rng.standard_normal(batch)
+        return self._x((self.skew * folded + plain) / np.sqrt(1 + square(self.skew)))
 
 
 class StudentT(LocationScale):

@@ -169,6 +169,28 @@ class Simplex(Support):
 
 
 @dataclass(frozen=True, eq=False, repr=False)
+class ZeroSum(Support):
+    """Arrays that sum to zero along each of their last `axes` axes."""
+
+    axes: int = 1
+
+    @property
+    def event_rank(self) -> int:  # type: ignore[override]
+        return self.axes
+
+    def contains(self, x: Value) -> Value:
+        axes = range(-self.axes, 0)
+        vanishes = [m.abs(m.sum(x, a)) <= _ROUNDING * (1 + m.sum(m.abs(x), a)) for a in axes]
+        return all_of([everywhere(holds, self.axes - 1) for holds in vanishes])
+
+    def constant_elements(self, event_shape: Shape) -> list[tuple[int, ...]]:
+        return list(np.ndindex(event_shape)) if 1 in event_shape else []
+
+    def __repr__(self) -> str:
+        return "vectors that sum to 0" if self.axes == 1 else "arrays that sum to 0 along each axis"
+
+
+@dataclass(frozen=True, eq=False, repr=False)
 class Counts(Support):
     """Vectors of counts with a given total."""
 
@@ -193,6 +215,17 @@ class PositiveDefinite(Support):
 
     def __repr__(self) -> str:
         return "symmetric positive definite matrices"
+
+
+class Correlation(PositiveDefinite):
+    def contains(self, x: Value) -> Value:
+        return super().contains(x) & everywhere(m.abs(m.diag(x) - 1) < _ROUNDING, 1)
+
+    def constant_elements(self, event_shape: Shape) -> list[tuple[int, ...]]:
+        return [(i, i) for i in range(event_shape[0])]
+
+    def __repr__(self) -> str:
+        return "correlation matrices"
 
 
 class CholeskyFactor(Support):

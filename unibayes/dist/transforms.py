@@ -35,6 +35,10 @@ def transform_onto(support: supports.Support, ordered: bool = False) -> Transfor
                 return (Ordered if ordered else Bounded)(lower, upper)
             case supports.Simplex() if not ordered:
                 return SimplexTransform()
+            case supports.ZeroSum(axes) if not ordered:
+                return ZeroSumTransform(axes)
+            case supports.Correlation() if not ordered:
+                return CorrelationMatrixTransform()
             case supports.PositiveDefinite() if not ordered:
                 return CovarianceTransform()
             case supports.CorrelationFactor() if not ordered:
@@ -101,6 +105,29 @@ class Ordered(Bounded):
         return m.concatenate([rising[..., :1], m.log(rising[..., 1:] - rising[..., :-1])], -1)
 
 
+@dataclass(frozen=True)
+class ZeroSumTransform:
+    """Orthonormal coordinates, from a Householder reflection along each of the last `axes` axes."""
+
+    axes: int = 1
+
+    def free_shape(self, shape: Shape) -> Shape:
+        return (*shape[: -self.axes], *(size - 1 for size in shape[-self.axes :]))
+
+    def constrain(self, u: Expr) -> tuple[Expr, Expr]:
+        for axis in range(-self.axes, 0):
+            k, total = u.shape[axis] + 1, u.sum(axis, keepdims=True)
+            u = m.concatenate([u - total / (k + math.sqrt(k)), -total / math.sqrt(k)], axis)
+        return u, as_expr(0.0)
+
+    def unconstrain(self, x: Expr) -> Expr:
+        for axis in range(x.ndim - self.axes, x.ndim):
+            k = x.shape[axis]
+            head, last = (graph.slice_along(x, axis, at) for at in (range(k - 1), range(k - 1, k)))
+            x = head - last / (1 + math.sqrt(k))
+        return x
+
+
 class SimplexTransform:
     """A softmax of orthonormal coordinates of the zero-sum vectors, so no element is special."""
 
@@ -108,15 +135,12 @@ class SimplexTransform:
         return (*shape[:-1], shape[-1] - 1)
 
     def constrain(self, u: Expr) -> tuple[Expr, Expr]:
-        k = u.shape[-1] + 1
-        total = u.sum(-1, keepdims=True)
-        centred = m.concatenate([u - total / (k + math.sqrt(k)), -total / math.sqrt(k)], -1)
+        k, (centred, _) = u.shape[-1] + 1, ZeroSumTransform().constrain(u)
         log_x = centred - m.logsumexp(centred, -1, keepdims=True)
         return m.exp(log_x), log_x.sum(-1) + 0.5 * math.log(k)
 
     def unconstrain(self, x: Expr) -> Expr:
-        centred = m.log(x) - m.log(x).mean(-1, keepdims=True)
-        return centred[..., :-1] - centred[..., -1:] / (1 + math.sqrt(x.shape[-1]))
+        return ZeroSumTransform().unconstrain(m.log(x) - m.log(x).mean(-1, keepdims=True))
 
 
 class CovarianceTransform:
@@ -154,6 +178,19 @@ class CorrelationTransform:
         room = m.sqrt((x * x)[..., ::-1].cumsum(-1)[..., ::-1])
         below = (..., *np.tril_indices(x.shape[-1], -1))
         return graph.numpy_call("arctanh", (x[below] / room[below],), {})
+
+
+class CorrelationMatrixTransform(CorrelationTransform):
+    """The same coordinates for R = L Lᵀ, whose Jacobian in L is Π L[i, i] ** (n - 1 - i)."""
+
+    def constrain(self, u: Expr) -> tuple[Expr, Expr]:
+        factor, log_jacobian = super().constrain(u)
+        n = factor.shape[-1]
+        stretch = m.log(m.diag(factor)) * np.arange(n - 1, -1, -1)
+        return m.where(np.eye(n), 1.0, factor @ factor.mT), log_jacobian.sum(-1) + stretch
+
+    def unconstrain(self, x: Expr) -> Expr:
+        return super().unconstrain(m.cholesky(x))
 
 
 def _below_diagonal(entries: Expr, n: int) -> Expr:

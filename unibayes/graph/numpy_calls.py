@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from unibayes.errors import UnsupportedError
-from unibayes.graph import shapes
+from unibayes.graph import composites, shapes
 from unibayes.graph.elementwise import ELEMENTWISE, apply, times
 from unibayes.graph.expr import Expr, Value, as_expr, as_shape
 
@@ -27,6 +27,8 @@ def numpy_call(
         function = original or getattr(np, name, None)
         if function and any(isinstance(arg, Expr) for arg in args):
             return function(*(np.asarray(a) if isinstance(a, Expr) else a for a in args), **options)
+    if name in _COMPOSITES:
+        return getattr(composites, name)(*args, **options)
     raise UnsupportedError(f"NumPy's {name} does not take unknowns. See ub.math for what does.")
 
 
@@ -49,6 +51,7 @@ def _dot(a: Value, b: Value) -> Expr:
     return a @ b if a.ndim and b.ndim else a * b
 
 
+_COMPOSITES = ("prod", "cumprod", "diff", "repeat", "tile")
 _CALLS: dict[str, Callable[..., Any]] = {
     **{name: partial(apply, name) for name in ELEMENTWISE},
     "absolute": partial(apply, "abs"),
