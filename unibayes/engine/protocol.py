@@ -1,4 +1,4 @@
-"""What a back end is, and the pluggy hook that registers one."""
+"""What a back end is."""
 
 import importlib.util
 import sys
@@ -7,17 +7,24 @@ from dataclasses import dataclass, field
 from typing import Any, Protocol
 
 import numpy as np
-import pluggy
 
+from unibayes.discovery import API_VERSION, Unavailable, hookimpl
 from unibayes.engine.context import Context
 from unibayes.engine.refusals import refuse_without_gradients
 from unibayes.engine.requests import Request
 from unibayes.language import Model
 from unibayes.results import Problem
 
-API_VERSION = 1
-hookspec = pluggy.HookspecMarker("unibayes")
-hookimpl = pluggy.HookimplMarker("unibayes")
+__all__ = [
+    "API_VERSION",
+    "Backend",
+    "Draws",
+    "Method",
+    "MethodTable",
+    "Unavailable",
+    "hookimpl",
+    "is_installed",
+]
 
 
 @dataclass(frozen=True)
@@ -64,25 +71,11 @@ class Backend(Protocol):
         """The log joint at a value of every latent, with no Jacobian."""
 
 
-@dataclass(frozen=True)
-class Unavailable:
-    """Stands in for a back end whose library is not installed."""
-
-    name: str
-    remedy: str
-
-
 def is_installed(library: str) -> bool:
     """Whether a library could be imported, without importing it."""
     if library in sys.modules:  # ArviZ puts lazy modules there, which `find_spec` would wake.
         return sys.modules[library] is not None
     return importlib.util.find_spec(library) is not None
-
-
-@hookspec
-def unibayes_backends() -> Sequence[Backend | Unavailable]:
-    """The back ends of a plugin. Import heavy libraries only when one is run."""
-    raise NotImplementedError
 
 
 @dataclass(frozen=True)
