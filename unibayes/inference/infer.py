@@ -34,6 +34,7 @@ from unibayes.inference.method_choice import Method, as_request, require_support
 from unibayes.language import Model, require_model
 from unibayes.language.model import count_elements
 from unibayes.limits import require_memory
+from unibayes.passes.marginalize import whole_model
 from unibayes.results import Fit
 from unibayes.results.diagnosis import diagnose
 
@@ -197,7 +198,7 @@ def as_fit(model: Model, draws: Draws, attrs: dict[str, Any], with_likelihood: b
     for name, group in draws.groups.items():
         groups[name] = results.dataset(model, ((key, *value) for key, value in group.items()))
     if with_likelihood is None and has_likelihood:
-        terms = sum(term.formula.size for term in results.likelihood_terms(model))
+        terms = sum(term.formula.size for term in results.likelihood_terms(whole_model(model)))
         with_likelihood = terms * settings.count <= _MOST_LIKELIHOOD_ELEMENTS
     if with_likelihood:
         groups["log_likelihood"] = results.likelihood_group(model, values)

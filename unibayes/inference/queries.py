@@ -12,6 +12,7 @@ from unibayes.errors import ModelError, UnsupportedError
 from unibayes.language import Model, require_model
 from unibayes.language.model import count_elements
 from unibayes.limits import require_memory
+from unibayes.passes.marginalize import whole_model
 from unibayes.results import Fit
 
 
@@ -38,8 +39,9 @@ def sample_prior(
     model: Model, *, draws: int = 1000, seed: int | np.random.Generator | None = None
 ) -> Fit:
     """Independent draws from the prior, as the groups `prior` and `prior_predictive`."""
+    model = whole_model(require_model(model))
     count, seed = as_count("draws", draws, 1), resolve_seed(seed)
-    elements = count_elements(*require_model(model).latents, *model.deterministics, *model.outcomes)
+    elements = count_elements(*model.latents, *model.deterministics, *model.outcomes)
     require_memory(
         count * elements, f"{count:,} draws of {elements:,} numbers", "Ask for fewer draws."
     )

@@ -9,6 +9,7 @@ import numpy as np
 from unibayes.density import Settings, Term, terms, unused_name
 from unibayes.language import Model, Outcome
 from unibayes.limits import require_memory
+from unibayes.passes.marginalize import for_leave_one_out, whole_model
 from unibayes.results.arviz_api import Dataset, Fit, from_groups, version
 
 FORMAT_VERSION = 1
@@ -78,6 +79,7 @@ def require_room_for_likelihood(model: Model, draws: int) -> None:
 
 def likelihood_group(model: Model, draws: Arrays) -> Dataset:
     """The pointwise log likelihood of each outcome and likelihood factor, where observed."""
+    model, draws = for_leave_one_out(model, draws, np.random.default_rng(0))
     settings, lead = as_settings(model, draws)
     require_room_for_likelihood(model, settings.count)
     parts = likelihood_terms(model)
@@ -121,6 +123,7 @@ def result(model: Model, groups: Mapping[str, Dataset]) -> Fit:
     A censored outcome keeps its lower bounds in `observed_data`. Their attribute `upper` names
     the upper bounds in `constant_data`, and the attribute `weights` names the weights there.
     """
+    model = whole_model(model)
     outcomes = ((x.name, x.dims, x.value.copy()) for x in model.outcomes if x.value is not None)
     observed = dataset(model, outcomes)
     constants = [(x.name, x.dims, x.value.detail.array.copy()) for x in model.data]

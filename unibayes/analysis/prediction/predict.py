@@ -14,6 +14,7 @@ from unibayes.density import Settings
 from unibayes.dist import Markov
 from unibayes.engine import Context, available_cores, resolve_seed
 from unibayes.errors import ModelError, suggest
+from unibayes.inference.recover import as_whole
 from unibayes.language import Latent, Model, Outcome, require_model
 from unibayes.language.frozen import refreeze
 from unibayes.language.model import count_elements
@@ -54,7 +55,8 @@ def predict(
     """
     if kind not in _KINDS:
         raise ModelError(f"There is no `kind` {kind!r}. {suggest(kind, _KINDS)}")
-    names = _resampled(require_model(model), resample)
+    model, fit = as_whole(require_model(model), fit, seed)
+    names = _resampled(model, resample)
     attrs, posterior = results.attributes(fit), results.group(fit, "posterior")
     lead = (posterior.sizes["chain"], posterior.sizes["draw"])
     _require_room(model, math.prod(lead))
