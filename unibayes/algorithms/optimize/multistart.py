@@ -104,7 +104,11 @@ def search(
         for start in starting_points(model, space, surface, restarts, context, ascents):
             ascents.append(Ascent(surface, start, with_hessian=with_hessian))
             context.progress.advance(1)
+    return best_of(space, ascents)
 
+
+def best_of(space: Unconstrained, ascents: list[Ascent]) -> Search:
+    """The highest finite mode that the optimisations reached."""
     ranked = sorted(ascents, key=lambda c: -c.log_density - _SAME_LOG_DENSITY * c.is_stationary)
     unbounded: list[Fault] = []
     for ascent in ranked:
