@@ -29,7 +29,13 @@ from unibayes.engine import (
     resolve_seed,
     version_of,
 )
-from unibayes.errors import DiagnosisWarning, InferenceError, ModelError, UnsupportedError
+from unibayes.errors import (
+    DataError,
+    DiagnosisWarning,
+    InferenceError,
+    ModelError,
+    UnsupportedError,
+)
 from unibayes.inference.method_choice import Method, as_request, require_support
 from unibayes.language import Model, require_model
 from unibayes.language.model import count_elements
@@ -77,6 +83,8 @@ def infer(
         **options: options of the method, such as `draws=500`.
     """
     model, engine = require_model(model), REGISTRY.get(backend)
+    if model.objections:
+        raise DataError(model.objections[0])
     request = as_request(model, method, engine, options)
     if not any(latent.value.size for latent in model.latents):
         raise ModelError(f"{model.name!r} has no latent, so there is nothing to infer.")

@@ -42,6 +42,8 @@ class Latent(Site):
     ordered: bool = False
     noncentered: bool | None = None
     init: np.ndarray | None = None
+    has_default_prior: bool = False
+    """Whether a formula or a block chose the prior, and not the user."""
 
     @property
     def shape(self) -> Shape:
@@ -148,6 +150,8 @@ class Model:
     """In the order of declaration, so each depends only on earlier ones."""
     coords: Mapping[str, np.ndarray]
     """The labels of each dimension."""
+    objections: tuple[str, ...] = ()
+    """Why it cannot be fitted, though it may serve for prediction, as with aliased columns."""
 
     @property
     def latents(self) -> tuple[Latent, ...]:
@@ -225,6 +229,7 @@ class Model:
         left = site.name + (f"[{', '.join(axes)}]" if axes else "")
         if isinstance(site, Latent):
             notes = ["ordered"] * site.ordered + ["non-centred"] * bool(site.noncentered)
+            notes += ["default"] * site.has_default_prior
             return left, f"~ {site.prior._describe(names)}" + "".join(f"  ({n})" for n in notes)
         if isinstance(site, Outcome):
             return left, f"~ {site.distribution._describe(names)}  ({_state(site)})"

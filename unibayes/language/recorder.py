@@ -34,6 +34,7 @@ class Recorder:
         """Labels as the user wrote them, for the dimensions that have any."""
         self.checked: set[Expr] = set()
         self.latents: set[Expr] = set()
+        self.objections: list[str] = []
 
     def add(self, site: Site, *values: np.ndarray | None) -> None:
         """Check a site and keep it. `values` are its data as they came in."""
@@ -145,6 +146,6 @@ def model(function: Callable[P, object]) -> Callable[P, Model]:
         finally:
             _CURRENT.reset(token)
         name = getattr(getattr(function, "func", function), "__name__", "model")
-        return Model(name, tuple(recorder.sites.values()), recorder.coords)
+        return Model(name, tuple(recorder.sites.values()), recorder.coords, (*recorder.objections,))
 
     return build
