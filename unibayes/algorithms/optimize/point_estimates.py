@@ -26,7 +26,7 @@ Values = dict[str, np.ndarray]
 
 def maximize_posterior(model: Model, request: MAP, context: Context, compile: Compile) -> Draws:
     objective = compile(model, jacobian=False)
-    found = search(model, objective, request.restarts, context, _is_small(model))
+    found = search(model, objective, request.restarts, context, _is_small(model), explore=True)
     notes = list(objective.notes)
     if not _is_small(model):
         notes.append("there are too many unknowns to look for a boundary or a flat direction")
@@ -46,7 +46,8 @@ def maximize_likelihood(model: Model, request: MLE, context: Context, compile: C
         raise ModelError(f"{model.name!r} has no parameter left once {list(random)} are random.")
     init = {name: value for name, value in (context.init or {}).items() if name not in random}
     objective = compile(marginal, jacobian=False)
-    found = search(marginal, objective, request.restarts, dataclasses.replace(context, init=init))
+    starting = dataclasses.replace(context, init=init)
+    found = search(marginal, objective, request.restarts, starting, explore=True)
     values, errors = found.values, standard_errors(found)
     if random:
         values |= conditional_modes(fix(model, **values), context, compile)
