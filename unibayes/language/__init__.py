@@ -1,5 +1,6 @@
 """The modelling language: verbs that declare a model, and the record that they leave."""
 
+from unibayes.language.importers import require_model
 from unibayes.language.model import (
     Data,
     Deterministic,
@@ -8,7 +9,6 @@ from unibayes.language.model import (
     Model,
     Outcome,
     Site,
-    require_model,
 )
 from unibayes.language.verbs import data, deterministic, dim, factor, index, latent, observe
 

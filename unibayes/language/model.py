@@ -256,10 +256,3 @@ def count_elements(*sites: Latent | Outcome | Computed) -> int:
 def default_dim(name: str, axis: int) -> str:
     """What ArviZ calls an axis that has no name."""
     return f"{name}_dim_{axis}"
-
-
-def require_model(model: object) -> Model:
-    if not isinstance(model, Model):
-        advice = ": call it with its data first" if callable(model) else ""
-        raise ModelError(f"A Model is needed, not {type(model).__name__!r}{advice}.")
-    return model

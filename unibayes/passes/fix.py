@@ -5,7 +5,8 @@ from collections.abc import Mapping
 from unibayes import graph
 from unibayes.errors import DataError, ModelError
 from unibayes.graph import Value
-from unibayes.language.model import Data, Latent, Model, Outcome, Site, require_model
+from unibayes.language.importers import require_model
+from unibayes.language.model import Data, Latent, Model, Outcome, Site
 from unibayes.language.observed_values import check_outcome
 from unibayes.language.verbs import as_setting
 from unibayes.passes.rewrite import Formulas, Rewrite
