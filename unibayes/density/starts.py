@@ -22,6 +22,12 @@ _RADII = (1.0, 1.0, 0.1, 2.0, 0.01, 4.0, 0.0, 8.0, 16.0)
 _ATTEMPTS_PER_RADIUS = 12
 
 
+def given_starts(model: Model, init: Mapping[str, Any] | None) -> Point:
+    """The starts that the user chose, in the model or, which counts for more, in `init`."""
+    given = {x.name: x.init for x in model.latents if x.init is not None}
+    return given | {name: as_init(model.latent(name), x) for name, x in (init or {}).items()}
+
+
 class Starts:
     """Random points near the centre of each prior, at which the model has a density."""
 
@@ -43,9 +49,7 @@ class Starts:
         Latents with an init, given here or in the model, start exactly there. `is_usable` judges
         a batch of points; by default the log joint must be finite.
         """
-        given = {x.name: x.init for x in self._model.latents if x.init is not None}
-        for name, value in (init or {}).items():
-            given[name] = as_init(self._model.latent(name), value)
+        given = given_starts(self._model, init)
         is_usable = is_usable or self._has_density
         points = self._propose(rngs, _RADII[0], given)
         failed = np.flatnonzero(~is_usable(points))

@@ -1,7 +1,8 @@
 """Short optimisations from several starts, which choose the mode that ADVI refines.
 
 The first starts at the centre of the priors, or at the inits. The rest start around it in opposite
-pairs, so that where a sign is not identified they find both modes.
+pairs, so that where a sign is not identified they find both modes. If a search over the whole prior
+meets several modes, up to half of them start at the heaviest of those instead.
 """
 
 import math
@@ -11,8 +12,10 @@ import numpy as np
 
 from unibayes.algorithms.advi.elbo_optimizer import MOST_MEASURED, Density, ElboAscent, Units
 from unibayes.algorithms.advi.family import Normal, balanced_noise
+from unibayes.algorithms.modes.search import SEARCH_STREAM, search_modes
 from unibayes.density import Starts, Unconstrained
 from unibayes.engine import Context
+from unibayes.engine.compiler import LogDensity
 from unibayes.language import Model
 from unibayes.results import Problem
 
@@ -26,13 +29,19 @@ _LEAST_SDS_APART = 4
 
 
 def multistart(
-    model: Model, space: Unconstrained, density: Density, restarts: int, context: Context
+    model: Model,
+    space: Unconstrained,
+    compiled: LogDensity,
+    density: Density,
+    restarts: int,
+    context: Context,
 ) -> list[ElboAscent]:
     """A mean-field optimisation from each start, all on the same draws, with the best one first."""
     (rng,) = context.generators(1, stream=2)
     noise, ascents = balanced_noise(rng, MULTISTART_DRAWS, space.size), []
     tolerance = max(_LEAST_TOLERANCE, _TOLERANCE_PER_COORDINATE * space.size)
-    for mean in _starts(model, space, density, restarts, context):
+    modes = _modes(space, compiled, context)[: restarts // 2] if restarts > 1 else []
+    for mean in [*_starts(model, space, density, restarts - len(modes), context), *modes]:
         q = _narrow(mean, density, noise)
         ascents.append(ElboAscent(density, noise, q, _first_units(space, q), tolerance))
         context.progress.advance(1)
@@ -55,6 +64,13 @@ def other_modes(ascents: list[ElboAscent], labels: list[str]) -> Iterator[Proble
                 "Use SMC, or `ordered=True` if the modes are a mixture's relabellings",
             )
             return
+
+
+def _modes(space: Unconstrained, compiled: LogDensity, context: Context) -> list[np.ndarray]:
+    if context.init:
+        return []
+    found = search_modes(compiled, space, *context.generators(1, stream=SEARCH_STREAM))
+    return [] if found.has_one_basin else [mode.loc for mode in found.weighty]
 
 
 def _starts(

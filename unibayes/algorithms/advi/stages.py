@@ -55,7 +55,7 @@ def run_advi(model: Model, request: ADVI, context: Context, compile: Compile) ->
     counts = _draw_counts(space.size, request.full_rank)
     steps = 1 + request.restarts + len(counts)
     with np.errstate(all="ignore"), ONE_BLAS_THREAD, context.progress.task(model.name, steps):
-        ascents = multistart(model, space, density, request.restarts, context)
+        ascents = multistart(model, space, compiled, density, request.restarts, context)
         stages, sizes = ascents[:1], [MULTISTART_DRAWS]
         for count in counts:
             stages.append(_refined(stages[-1], density, for_ascents, count, request.full_rank))

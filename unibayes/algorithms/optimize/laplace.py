@@ -33,7 +33,7 @@ _MOST_MASS_ELSEWHERE = 0.01
 
 def approximate(model: Model, request: Laplace, context: Context, compile: Compile) -> Draws:
     objective = compile(model, jacobian=True)
-    found = search(model, objective, RESTARTS, context)
+    found = search(model, objective, RESTARTS, context, explore=True, by_mass=True)
     if found.faults:
         cause, remedy = found.faults[0].words("posterior")
         raise InferenceError(f"{model.name!r} has no Laplace approximation: {cause}. {remedy}.")

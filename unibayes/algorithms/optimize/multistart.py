@@ -66,8 +66,8 @@ class Search:
             other = max(lower, key=lambda ascent: ascent.log_density)
             yield Problem(
                 self.space.labels[np.abs(other.x - self.best.x).argmax()],
-                f"the {surface} has several modes, and only one of {len(self.ascents)} starts "
-                "reached this one, so there may be a higher",
+                f"the {surface} has several modes, and only one of {len(self.ascents)} "
+                "optimisations reached this one, so there may be a higher",
                 "Raise `restarts`",
             )
 
@@ -89,9 +89,26 @@ class Search:
         }
 
 
+def _log_mass(ascent: Ascent) -> float:
+    at = ascent.curvature
+    return at.log_mass if at and ascent.is_stationary and at.is_firm.all() else -np.inf
+
+
 def search(
-    model: Model, objective: LogDensity, restarts: int, context: Context, with_hessian: bool = True
+    model: Model,
+    objective: LogDensity,
+    restarts: int,
+    context: Context,
+    with_hessian: bool = True,
+    *,
+    explore: bool = False,
+    by_mass: bool = False,
 ) -> Search:
+    """The highest mode, or with `by_mass` the heaviest.
+
+    With `explore`, some restarts come from a search over the whole prior. That takes about a
+    thousand gradients, by rows.
+    """
     context.require_no_executor("Optimisation")
     space = Unconstrained(model)
     if with_hessian and space.size > _MOST_COORDINATES_WITH_HESSIAN:
@@ -101,15 +118,19 @@ def search(
         )
     surface, ascents = Surface.of(objective, space), list[Ascent]()
     with context.progress.task(f"{model.name}: optimisations", 1 + restarts):
-        for start in starting_points(model, space, surface, restarts, context, ascents):
+        for start in starting_points(model, space, surface, restarts, context, ascents, explore):
             ascents.append(Ascent(surface, start, with_hessian=with_hessian))
             context.progress.advance(1)
-    return best_of(space, ascents)
+    return best_of(space, ascents, by_mass)
 
 
-def best_of(space: Unconstrained, ascents: list[Ascent]) -> Search:
-    """The highest finite mode that the optimisations reached."""
+def best_of(space: Unconstrained, ascents: list[Ascent], by_mass: bool = False) -> Search:
+    """The highest finite mode that the optimisations reached, or else the heaviest."""
     ranked = sorted(ascents, key=lambda c: -c.log_density - _SAME_LOG_DENSITY * c.is_stationary)
+    if by_mass and _log_mass(ranked[0]) > -np.inf:
+        heaviest = max(ranked, key=_log_mass)
+        if _log_mass(heaviest) > _log_mass(ranked[0]) + NOTICEABLE:
+            ranked.insert(0, heaviest)
     unbounded: list[Fault] = []
     for ascent in ranked:
         faults = examine(ascent, space.labels)

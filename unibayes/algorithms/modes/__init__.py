@@ -1,0 +1,1 @@
+"""Find the modes of a density, and weigh them by mass."""

@@ -1,0 +1,41 @@
+"""Whether two modes are one mixture with its components in another order."""
+
+import numpy as np
+
+from unibayes.algorithms.modes.mass import Mode
+from unibayes.density import Unconstrained
+from unibayes.dist import Custom, Mixture
+from unibayes.language import Model
+
+_SAME_LOG_DENSITY = 0.01
+_SAME_PLACE = 0.25  # In standard deviations.
+
+
+def may_have_labels(model: Model) -> bool:
+    """Whether the likelihood is a mixture's, or is written by hand and so may be one."""
+    return any(factor.likelihood for factor in model.factors) or any(
+        isinstance(outcome.distribution, Mixture | Custom) for outcome in model.observed
+    )
+
+
+def is_relabelling(space: Unconstrained, a: Mode, b: Mode) -> bool:
+    """The density is the same at both, and the elements that differ have only traded places.
+
+    The weight of one of two components, or its log odds, is mirrored instead.
+    """
+    if abs(a.log_density - b.log_density) > _SAME_LOG_DENSITY:
+        return False
+    (here, width), (there, _) = _elements(space, a), _elements(space, b)
+    slack = _SAME_PLACE * width
+    moved = np.flatnonzero(np.abs(here - there) > slack)
+    here, there, slack = here[moved], there[moved], slack[moved]
+    is_traded = (np.abs(here[:, None] - there) <= slack[:, None]).any(1)
+    is_mirrored = (np.abs(here + there - 1) <= slack) | (np.abs(here + there) <= slack)
+    return bool(is_traded.sum() >= 2 and (is_traded | is_mirrored).all())
+
+
+def _elements(space: Unconstrained, mode: Mode) -> tuple[np.ndarray, np.ndarray]:
+    """Every element of the latents at a mode, and its standard deviation there."""
+    points = np.vstack([mode.loc, mode.loc + 0.1 * mode.root.T])
+    values = np.hstack([x.reshape(len(points), -1) for x in space.constrain(points).values()])
+    return values[0], np.linalg.norm(values[1:] - values[0], axis=0) / 0.1
