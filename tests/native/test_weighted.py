@@ -166,6 +166,21 @@ def test_so_is_one_that_misses_a_discrete_value(method):
         ub.infer(switch(), method, proposal=proposal, seed=1)
 
 
+def test_a_wide_proposal_does_not_widen_the_draws():
+    fit = ub.infer(location(STANDARD, 1.0, 0.02), "importance", proposal=dist.Normal(0, 8), seed=1)
+    assert_moments(fit.posterior["x"], 2500 / 2501, 2501**-0.5)
+
+
+@each_method
+def test_numpy_may_be_set_to_raise(method):
+    model, options = location(STANDARD, 1.0, 0.1), {"seed": 1, "draws": 500}
+    if method != "smc":
+        options["proposal"] = dist.Normal(0, 2)
+    with np.errstate(all="raise"):
+        fit = ub.infer(model, method, **options)
+    assert_moments(fit.posterior["x"], 100 / 101)
+
+
 def test_a_narrow_proposal_has_a_large_pareto_k():
     with pytest.warns(ub.DiagnosisWarning, match="x: the .*weights"):
         fit = ub.infer(location(STANDARD, 0.0), "importance", proposal=dist.Normal(0, 0.2), seed=1)

@@ -34,6 +34,7 @@ def smooth(log_weights: np.ndarray) -> tuple[np.ndarray, float]:
     return smoothed[0], float(k[0])
 
 
+@np.errstate(under="ignore")
 def smooth_rows(log_weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """`smooth` for each row of a matrix."""
     smoothed = np.array(log_weights, dtype=float)

@@ -9,18 +9,21 @@ from unibayes.numerics.psis import MOST_PARETO_K
 LEAST_EFFECTIVE_SIZE = 400
 
 
+@np.errstate(under="ignore")
 def log_mean(log_weights: np.ndarray) -> float:
     """The log of the mean weight."""
     top = float(np.max(log_weights))
     return top + math.log(np.exp(log_weights - top).mean()) if math.isfinite(top) else top
 
 
+@np.errstate(under="ignore")
 def normalized(log_weights: np.ndarray) -> np.ndarray:
     """Weights that sum to one."""
     weights = np.exp(log_weights - log_weights.max())
     return weights / weights.sum()
 
 
+@np.errstate(under="ignore")
 def effective_size(log_weights: np.ndarray) -> float:
     """Kish's effective sample size, (Σ w)² / Σ w²."""
     return 1 / float(np.square(normalized(log_weights)).sum())
@@ -31,6 +34,7 @@ def relative_variance(log_weights: np.ndarray) -> float:
     return max(1 / effective_size(log_weights) - 1 / len(log_weights), 0.0)
 
 
+@np.errstate(under="ignore")
 def resample(log_weights: np.ndarray, count: int, rng: np.random.Generator) -> np.ndarray:
     """Positions chosen by systematic resampling (Kitagawa 1996).
 

@@ -1,7 +1,8 @@
 """Importance sampling: draws x from a proposal q, with the weights w = p(x, y) / q(x).
 
-The mean of the plain weights is an unbiased estimate of the evidence. The draws are resampled by
-the self-normalised weights, after Pareto smoothing (Vehtari, Simpson, Gelman, Yao and Gabry 2024).
+The mean of the weights is an unbiased estimate of the evidence, and they resample the draws.
+Their Pareto k (Vehtari, Simpson, Gelman, Yao and Gabry 2024) only judges the run. They are not
+smoothed: under a wide proposal the largest weights are the posterior's bulk, and no Pareto tail.
 """
 
 import math
@@ -14,7 +15,7 @@ from unibayes.engine import ONE_BLAS_THREAD, Context, Draws
 from unibayes.engine.requests import Importance
 from unibayes.errors import InferenceError
 from unibayes.language import Model
-from unibayes.numerics.psis import smooth
+from unibayes.numerics.psis import pareto_k
 from unibayes.numerics.weights import (
     effective_size,
     evidence_attributes,
@@ -46,14 +47,14 @@ def run(model: Model, request: Importance, context: Context) -> Draws:
             f"{model.name!r} has no density at any of {count} proposed points. Give a `proposal` "
             "that is nearer the posterior, or use SMC."
         )
-    smoothed, k = smooth(log_weights)
+    k = pareto_k(log_weights)
     attrs = {
         **evidence_attributes(log_weights),
-        "ess": effective_size(smoothed),
+        "ess": effective_size(log_weights),
         "pareto_k": k,
         "proposed": count,
     }
-    chosen = x[resample(smoothed, request.draws, resampling_rng)]
+    chosen = x[resample(log_weights, request.draws, resampling_rng)]
     problems = [
         *proposal.problems,
         *_faults(proposal, x, log_weights, k),

@@ -17,7 +17,7 @@ Proposal = Mapping[str, Distribution] | Distribution | None
 
 @dataclass(frozen=True, kw_only=True)
 class Importance(Request):
-    """Importance sampling, Pareto-smoothed and resampled. It also estimates the evidence."""
+    """Importance sampling, with resampling. It also estimates the evidence."""
 
     name: ClassVar[str] = "importance"
     kind: ClassVar[str] = "weighted"
