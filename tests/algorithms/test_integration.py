@@ -29,6 +29,10 @@ def assert_near(found, truth):
     assert abs(found.value - truth) < MOST_STANDARD_ERRORS * found.se < 0.2 * abs(truth)
 
 
+def bell(x):
+    return -(x**2) / 2
+
+
 CASES = {
     "area": (cubic, UNIT, AREA),
     "mean": (square, {"under": dist.Normal(1, 2)}, 5),
@@ -44,6 +48,12 @@ CASES = {
         math.pi,
     ),
     "proposal": (square, {"under": dist.Gamma(3, rate=1), "proposal": dist.Cauchy(3, 3)}, 12),
+    "undefined beyond": (
+        square,
+        {"log_density": lambda x: 2 * np.log(x) - x, "proposal": dist.Exponential(rate=0.3)},
+        12,
+    ),
+    "negligible beyond": (square, {"log_density": bell, "proposal": dist.Uniform(-7, 7)}, 1),
     "up to a constant": (
         square,
         {"log_density": lambda x: 2000 - x**4, "proposal": STANDARD},
@@ -178,6 +188,14 @@ def test_laplaces_method_says_when_it_is_poor(log_function, bounds):
         (np.log, {"lower": -1, "upper": 1}, "NaN"),
         (cubic, {"under": STANDARD, "proposal": dist.HalfNormal(1)}, "must reach"),
         (cubic, {"under": dist.Poisson(1), "proposal": STANDARD}, "must reach"),
+        (cubic, {"log_density": bell, "proposal": dist.Exponential(rate=1)}, "cannot reach"),
+        (cubic, {"log_density": bell, "proposal": dist.Uniform(-2.5, 9)}, "cannot reach"),
+        (cubic, {"log_density": bell, "proposal": dist.Poisson(1)}, "cannot reach"),
+        (
+            cubic,
+            {"under": dist.Binomial(2, 0.5), "proposal": dist.Categorical([0.5, 0, 0.5])},
+            "cannot reach",
+        ),
         (cubic, {"log_density": square}, "needs a `proposal`"),
         (cubic, {"log_density": square, "lower": 0, "proposal": STANDARD}, "no bounds"),
         (cubic, {"under": dist.Dirichlet([1, 1]), "method": "sobol"}, "quantile"),

@@ -49,26 +49,48 @@ def test_that_fails_without_the_hastings_ratio(monkeypatch):
     assert standard_errors_from(fit.posterior["lam"], 5 / 4) > MOST_STANDARD_ERRORS
 
 
-@pytest.mark.parametrize(
-    ("prior", "proposal", "sides"),
-    [
-        (dist.Normal(1, 1), dist.HalfNormal(2), ["lower"]),
-        (dist.Normal(4, 1), dist.HalfNormal(5), []),
-        (dist.Gamma(2, rate=1), dist.Uniform(0, 4), ["upper"]),
-        (dist.Beta(1, 1), dist.Uniform(0, 1), []),
-        (dist.Poisson(2), dist.DiscreteUniform(1, 4), ["lower", "upper"]),
-        (dist.Binomial(4, 0.5), dist.DiscreteUniform(0, 4), []),
-    ],
-)
-def test_an_independence_proposal_that_cuts_off_the_posterior_is_reported(prior, proposal, sides):
+def run_with(prior, proposal):
     def model():
         ub.latent("other", STANDARD)
-        ub.latent("x", prior, init=prior.mean)
+        ub.latent("x", prior, shape=2, init=prior.mean)
 
-    options = {"proposal": {"x": proposal}, "chains": 1, "tune": 20, "draws": 300}
-    problems = ub.diagnose(ub.infer(build(model), "metropolis", seed=1, **options)).problems
-    causes = " ".join(x.cause for x in problems)
-    assert [side for side in ("lower", "upper") if f"{side} bound" in causes] == sides
+    def laws(now):
+        return {"x": proposal(now["x"])}
+
+    given = laws if callable(proposal) else {"x": proposal}
+    return ub.infer(build(model), "metropolis", proposal=given, seed=1, chains=1, tune=2, draws=5)
+
+
+@pytest.mark.parametrize(
+    ("prior", "proposal"),
+    [
+        (dist.Normal(1, 1), dist.HalfNormal(2)),
+        (dist.Normal([9, 1], 1), dist.HalfNormal(2)),
+        (dist.Gamma(2, rate=1), dist.Uniform(0, 4)),
+        (dist.Poisson(2), dist.DiscreteUniform(1, 4)),
+        (dist.Binomial(2, 0.5), dist.Categorical([0.5, 0.5, 0])),
+        (dist.Normal(0.5, 1), lambda x: dist.LogNormal(np.log(x), 0.5)),
+        (dist.Normal(0.5, 1), lambda x: dist.Truncated(dist.Normal(x, 1), lower=0)),
+    ],
+)
+def test_a_proposal_that_cuts_off_the_posterior_is_refused(prior, proposal):
+    with pytest.raises(ub.ModelError, match=r"proposal for 'x' cannot reach about \d+%"):
+        run_with(prior, proposal)
+
+
+@pytest.mark.parametrize(
+    ("prior", "proposal"),
+    [
+        (dist.Normal(4, 1), dist.HalfNormal(5)),
+        (dist.Beta(1, 1), dist.Uniform(0, 1)),
+        (dist.Binomial(4, 0.5), dist.DiscreteUniform(0, 4)),
+        (dist.Normal(0, 1), lambda x: dist.Uniform(x - 0.01, x + 0.01)),
+        (dist.Poisson(3), lambda x: dist.DiscreteUniform(x - 1, x + 1)),
+        (dist.Binomial(2, 0.5), lambda x: dist.Categorical((1 - np.eye(3))[x.astype(int)] / 2)),
+    ],
+)
+def test_a_bounded_proposal_that_gets_everywhere_is_taken(prior, proposal):
+    assert steps_of(run_with(prior, proposal))["x"] == "proposal"
 
 
 def test_the_random_walk_learns_a_covariance():

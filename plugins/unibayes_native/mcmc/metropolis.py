@@ -25,23 +25,28 @@ from unibayes_native.mcmc.discrete_steps import (
 )
 from unibayes_native.mcmc.driver import sample
 from unibayes_native.mcmc.jitted import entry
-from unibayes_native.mcmc.proposals import UserProposal, proposed_latents, reach_problems
+from unibayes_native.mcmc.proposals import UserProposal, proposed_latents, require_reach
 from unibayes_native.mcmc.windows import SHARE_OF_HISTORY, metric_updates
-from unibayes_native.target import Target, target_of
+from unibayes_native.target import Target
 
 _LARGEST_DENSE = 100
 _MOST_SWEEPS = 100
+_PILOT = Metropolis(tune=2000, draws=2000)
 
 
 def run(model: Model, request: Metropolis, context: Context) -> Draws:
     proposed = proposed_latents(model, request, context)
-    free = [x.name for x in model.latents if not x.is_discrete and x.name not in proposed]
-    draws = sample(MetropolisChain, model, request, context, free, proposed)
+    if proposed:
+        here = Context(context.seed, context.cores, context.init, cancelled=context.cancelled)
+        require_reach(model, request.proposal, proposed, _sample(model, _PILOT, here, []))
+    draws = _sample(model, request, context, proposed)
     steps = {x.name: "proposal" if x.name in proposed else "random walk" for x in model.latents}
-    problems = []
-    if request.proposal and not callable(request.proposal):
-        problems = list(reach_problems(target_of(model, free), request.proposal, draws))
-    return dataclasses.replace(draws, attrs={"steps": steps}, problems=problems)
+    return dataclasses.replace(draws, attrs={**draws.attrs, "steps": steps})
+
+
+def _sample(model: Model, request: Metropolis, context: Context, proposed: list[str]) -> Draws:
+    free = [x.name for x in model.latents if not x.is_discrete and x.name not in proposed]
+    return sample(MetropolisChain, model, request, context, free, proposed)
 
 
 @entry

@@ -1,22 +1,24 @@
 """The user's own Metropolis-Hastings proposal. It is Python, so it is not compiled."""
 
-from collections.abc import Iterator, Mapping
+import contextlib
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 
 from unibayes import dist, graph
+from unibayes.algorithms.weighting.proposals import bounds_of
 from unibayes.density import Starts
 from unibayes.engine import Context, Draws
 from unibayes.engine.requests import Metropolis
 from unibayes.errors import ModelError
 from unibayes.language import Model
-from unibayes.results import Problem
 from unibayes_native.target import Target
 
 Laws = Mapping[str, dist.Distribution]
 
-_PROBES = 1000
+_PROBES = 500
+_FARTHEST_BELOW = 5.0
 _MOST_UNREACHED = 0.01
 
 
@@ -38,34 +40,51 @@ def proposed_latents(model: Model, request: Metropolis, context: Context) -> lis
             raise ModelError(f"The proposal for {name!r} must be discrete just if the latent is.")
         if not graph.fits(law.batch_shape + law.event_shape, latent.shape):
             raise ModelError(f"The proposal for {name!r} does not fit its shape, {latent.shape}.")
+        if (
+            bounds_of(law.support) is None
+            and law.support != latent.prior.support
+            and not latent.ordered
+        ):
+            raise ModelError(
+                f"The proposal for {name!r} gives only {law.support}, and the latent is among "
+                f"{latent.prior.support}. Give a proposal with the latent's support."
+            )
     return list(laws)
 
 
-def reach_problems(target: Target, laws: Laws, draws: Draws) -> Iterator[Problem]:
-    """The bounds of an independence proposal that cut off part of the posterior.
+def require_reach(model: Model, proposal: Any, names: list[str], pilot: Draws) -> None:
+    """Refuse a proposal that cannot reach some of the posterior, as a random walk has found it.
 
-    Draws are mirrored in the bound: their mean ratio of densities shows the mass beyond it.
+    A value is in reach if the proposal gives it a density from any one of the walk's states.
     """
-    rows = {name: x.reshape(len(x) * len(x[0]), *x.shape[2:]) for name, x in draws.values.items()}
-    probes = np.arange(_PROBES)
-    rows = {name: x[probes * len(x) // _PROBES] for name, x in rows.items()}
-    with np.errstate(all="ignore"):
-        states = target.pack(target.unconstrain(rows).reshape(_PROBES, target.size), rows)
-    here = target.value_program(states).sum(-1)
-    for name, law in laws.items():
-        elements, shape = target.positions[name], target.model.latent(name).shape
-        for side, outwards in (("lower", -1), ("upper", 1)):
-            if not hasattr(law.support, side) or not len(elements):
-                continue
-            which, mirrored = probes % len(elements), states.copy()
-            bound = np.broadcast_to(getattr(law.support, side), shape).ravel()[which]
-            centre = bound + outwards * law.support.is_discrete / 2
-            mirrored[probes, elements[which]] = 2 * centre - states[probes, elements[which]]
-            with np.errstate(all="ignore"):
-                ratios = np.exp(np.minimum(target.value_program(mirrored).sum(-1) - here, 0))
-            if np.where(np.isfinite(bound + ratios), ratios, 0).mean() > _MOST_UNREACHED:
-                cause = f"the posterior goes on past the {side} bound of its proposal"
-                yield Problem(name, cause, "Give it a proposal whose support covers the prior's")
+    lp = pilot.stats["lp"]
+    # A chain that is still on its way says nothing of the posterior.
+    has_arrived = lp.mean(1) >= lp.mean(1).max() - _FARTHEST_BELOW * np.sqrt(1 + lp.var(1).min())
+    rows = np.linspace(0, lp[has_arrived].size - 1, _PROBES).astype(int)
+    states = {k: np.concatenate(x[has_arrived])[rows] for k, x in pilot.values.items()}
+    unreached: dict[str, Any] = dict.fromkeys(names, True)
+    for row in range(_PROBES if callable(proposal) else 1):
+        # A function may fail at a state that it could never have proposed.
+        with (
+            contextlib.suppress(ValueError, ArithmeticError, LookupError),
+            np.errstate(all="ignore"),
+        ):
+            now = {name: x[row].copy() for name, x in states.items()}
+            laws = proposal(now) if callable(proposal) else proposal
+            for name in names:
+                unreached[name] &= ~(laws[name].log_prob(states[name]) > -np.inf)
+        if not any(np.any(x) for x in unreached.values()):
+            return
+    for name, is_unreached in unreached.items():
+        shares = np.mean(is_unreached, 0) if np.ndim(is_unreached) else np.zeros(())
+        if shares.max() > _MOST_UNREACHED:
+            element = np.unravel_index(shares.argmax(), shares.shape)
+            missed = states[name][:, *element][is_unreached[:, *element]]
+            raise ModelError(
+                f"The proposal for {name!r} cannot reach about {shares.max():.0%} of its "
+                f"posterior, such as the value {np.round(missed[len(missed) // 2], 4)}. Give one "
+                f"that covers {model.latent(name).prior.support}, or bound the prior too."
+            )
 
 
 class UserProposal:

@@ -127,8 +127,13 @@ def integrate(
         if method == "sobol":
             log2_count = math.ceil(math.log2(draws / _SCRAMBLINGS))
             x = np.concatenate([measure.sobol_points(log2_count, rng) for _ in range(_SCRAMBLINGS)])
-            return _average(function, log, measure, x, _SCRAMBLINGS, method)
-        return _average(function, log, measure, measure.random_points(draws, rng), draws, method)
+        else:
+            x = measure.random_points(draws, rng)
+        log_weights = measure.log_weights(x)
+        if log_density is not None or under is not None:
+            measure.require_reach(x, log_weights, rng)
+        groups = _SCRAMBLINGS if method == "sobol" else draws
+        return _average(function, log, measure, x, log_weights, groups, method)
 
 
 def _distributions(**given: Any) -> list[Distribution]:
@@ -148,10 +153,15 @@ def _distributions(**given: Any) -> list[Distribution]:
 
 
 def _average(
-    function: Function, is_log: bool, measure: Measure, x: np.ndarray, groups: int, method: str
+    function: Function,
+    is_log: bool,
+    measure: Measure,
+    x: np.ndarray,
+    log_weights: np.ndarray,
+    groups: int,
+    method: str,
 ) -> Integral:
     """The estimate from points that fall into equal and independent groups."""
-    log_weights = measure.log_weights(x)
     counts = ~np.isneginf(log_weights)  # The function need not be defined at the others.
     values = np.zeros(len(x))
     if counts.any():

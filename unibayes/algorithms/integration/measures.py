@@ -16,8 +16,11 @@ from unibayes.dist import Distribution, Uniform
 from unibayes.dist.supports import Interval, Support
 from unibayes.errors import ModelError, UnsupportedError
 from unibayes.graph import Shape, as_shape
+from unibayes.numerics.weights import log_mean
 
 _EDGE = 2.0**-53
+_MOST_PROBES = 50_000
+_MOST_UNREACHED = 1e-4
 
 
 @dataclass(frozen=True)
@@ -127,6 +130,43 @@ class Measure:
         if self.log_density is None:
             return log_weights
         return log_weights + self.log_density(x) - _totals(self.source.log_prob(x))
+
+    def require_reach(
+        self, x: np.ndarray, log_weights: np.ndarray, rng: np.random.Generator
+    ) -> None:
+        """Refuse a source that gives no density to a part of the mass. Weights cannot show that.
+
+        One coordinate of each point takes a Cauchy step. Over the steps x' that leave the source's
+        support, the mean of f(x') / q(x) estimates a lower bound on the mass out there.
+        """
+        if self.log_density is None or bounds_of(self.source.support) is None:
+            return
+        rows = rng.choice(len(x), min(len(x), _MOST_PROBES), replace=False)
+        moved = x[rows].reshape(len(rows), -1).astype(float)
+        columns = rng.integers(moved.shape[1], size=len(rows))
+        spread = np.subtract(*np.quantile(moved, [0.9, 0.1], axis=0))[columns]
+        steps = rng.standard_cauchy(len(rows))
+        is_whole = self.source.support.is_discrete
+        moved[np.arange(len(rows)), columns] += (
+            np.round(steps * (spread + 1)) if is_whole else steps * spread
+        )
+        moved = self.source._as_draws(moved.reshape(x[rows].shape))
+        has_left = self.box.contains(moved) & np.isneginf(_totals(self.source.log_prob(moved)))
+        if not has_left.any():
+            return
+        try:
+            log_f = self.log_density(moved[has_left])
+        except ModelError:  # It is not defined out there.
+            return
+        log_ratios = log_f - _totals(self.source.log_prob(x[rows][has_left]))
+        log_ratios[~(log_ratios < np.inf)] = -np.inf
+        log_share = log_mean(log_ratios) + np.log(has_left.mean()) - log_mean(log_weights)
+        if log_share > np.log(_MOST_UNREACHED):
+            raise ModelError(
+                f"The proposal {self.source!r} cannot reach all of the density, which has mass "
+                f"at {moved[has_left][log_ratios.argmax()]}. Give a wider proposal, or let "
+                "`log_density` give -inf outside its support."
+            )
 
 
 def at_each(function: Callable[[np.ndarray], Any], x: np.ndarray, name: str) -> np.ndarray:
