@@ -5,6 +5,7 @@ ArviZ is imported only when it is needed: under ArviZ 1 a result is a plain xarr
 
 import functools
 import importlib.metadata
+import os
 import warnings
 from collections.abc import Mapping
 from typing import Any, TypeAlias
@@ -70,6 +71,10 @@ def set_group(fit: Fit, name: str, dataset: Dataset) -> None:
         setattr(fit, name, dataset)
     else:
         fit.add_groups({name: dataset})
+
+
+def write_netcdf(fit: Fit, path: os.PathLike[str]) -> None:
+    fit.to_netcdf(os.fspath(path), engine="h5netcdf")
 
 
 # For each of our plots: ArviZ's function and its options, in version 0.23 and in version 1.
