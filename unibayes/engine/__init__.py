@@ -2,7 +2,7 @@
 
 from unibayes.engine.blas_threads import ONE_BLAS_THREAD
 from unibayes.engine.checkpoints import Checkpoint, Snapshot, describe_run
-from unibayes.engine.context import Context, available_cores, resolve_seed
+from unibayes.engine.context import Context, resolve_seed
 from unibayes.engine.executors import Workers
 from unibayes.engine.progress import Progress
 from unibayes.engine.protocol import (
@@ -23,6 +23,7 @@ from unibayes.engine.refusals import (
 )
 from unibayes.engine.registry import REGISTRY, backends, version_of
 from unibayes.engine.requests import NUTS, Gibbs, Metropolis, Request, as_count
+from unibayes.limits import available_cores
 
 __all__ = [
     "API_VERSION",

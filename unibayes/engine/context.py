@@ -1,17 +1,17 @@
 """What a back end is given for one run: seeds, workers, progress and cancellation."""
 
-import os
+import functools
 import secrets
 import threading
 from collections.abc import Callable, Iterable, Mapping
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
 import numpy as np
 
+from unibayes.engine.blas_threads import ONE_BLAS_THREAD
 from unibayes.engine.checkpoints import Checkpoint
-from unibayes.engine.executors import Workers, map_on, require_workers
+from unibayes.engine.executors import Workers, map_on, map_on_threads, require_workers
 from unibayes.engine.progress import Progress
 from unibayes.engine.requests import as_count
 from unibayes.errors import UnsupportedError
@@ -52,16 +52,18 @@ class Context:
 
     def map(self, function: Callable[[T], R], tasks: Iterable[T]) -> list[R]:
         """Run independent tasks on the user's executor, or on `cores` threads, keeping order."""
+        if ONE_BLAS_THREAD.is_held:
+            function = functools.partial(_on_one_blas_thread, function)
         if self.executor is not None:
             return map_on(self.executor, function, tasks, self.cancelled)
         if self.cores == 1:
             return [function(task) for task in tasks]
-        with ThreadPoolExecutor(self.cores) as pool:
-            try:
-                return list(pool.map(function, tasks))
-            except BaseException:
-                self.cancelled.set()
-                raise
+        return map_on_threads(self.cores, function, tasks, self.cancelled)
+
+
+def _on_one_blas_thread(function: Callable[[T], R], task: T) -> R:
+    with ONE_BLAS_THREAD:
+        return function(task)
 
 
 def resolve_seed(seed: int | np.random.Generator | None) -> int:
@@ -69,7 +71,3 @@ def resolve_seed(seed: int | np.random.Generator | None) -> int:
     if isinstance(seed, np.random.Generator):
         return int(seed.integers(2**63))
     return secrets.randbits(63) if seed is None else as_count("seed", seed, 0)
-
-
-def available_cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1

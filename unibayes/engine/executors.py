@@ -56,13 +56,30 @@ def map_on(
             future.cancel()
 
 
-def _result(future: Future[R], cancelled: threading.Event) -> R:
-    """A busy or empty cluster may never start the task, so the wait looks out for Ctrl-C."""
+def map_on_threads(
+    count: int, function: Callable[[T], R], tasks: Iterable[T], cancelled: threading.Event
+) -> list[R]:
+    """As `map_on`, on threads of our own. Tasks that have begun are waited for."""
+    with ThreadPoolExecutor(count) as pool:
+        try:
+            futures = [pool.submit(function, task) for task in tasks]
+            return [_result(future) for future in futures]
+        except BaseException:
+            cancelled.set()
+            pool.shutdown(cancel_futures=True)
+            raise
+
+
+def _result(future: Future[R], cancelled: threading.Event | None = None) -> R:
+    """It waits in turns: a wait without end hears no interrupt but a POSIX signal.
+
+    A busy or empty cluster may never start the task, so `cancelled` can end the wait too.
+    """
     while True:
         try:
             future.exception(_SECONDS_BETWEEN_LOOKS)
         except TimeoutError:
-            if cancelled.is_set():
+            if cancelled and cancelled.is_set():
                 raise InferenceError("The run was cancelled before its tasks had ended.") from None
         else:
             return future.result()

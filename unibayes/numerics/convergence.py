@@ -6,12 +6,13 @@ computed here for many elements at once.
 """
 
 import functools
-import os
 from concurrent.futures import ThreadPoolExecutor
 from typing import NamedTuple
 
 import numpy as np
 from scipy import special
+
+from unibayes.limits import available_cores
 
 FEWEST_DRAWS = 4
 _FIRST_LAGS = 8
@@ -29,7 +30,7 @@ def convergence(draws: np.ndarray) -> Convergence:
     if draws.shape[-1] < FEWEST_DRAWS or not len(draws):
         return Convergence(*np.full((3, len(draws)), np.nan))
     chunks = np.array_split(draws, min(len(draws), -(-draws.size // _VALUES_PER_CHUNK)))
-    with ThreadPoolExecutor(min(len(chunks), os.cpu_count() or 1)) as pool:  # NumPy frees the GIL.
+    with ThreadPoolExecutor(min(len(chunks), available_cores())) as pool:  # NumPy frees the GIL.
         return Convergence(*np.hstack(list(pool.map(_convergence, map(split, chunks)))))
 
 

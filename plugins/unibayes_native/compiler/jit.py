@@ -2,18 +2,18 @@
 
 import ctypes
 import functools
-import threading
 from collections.abc import Mapping
 
 import llvmlite
 import llvmlite.binding as llvm
 
+from unibayes.engine.forks import lock_across_forks
 from unibayes_native.compiler.codegen.ir import Module
 
 _MODULES_KEPT = 128
 # Allocating registers well takes quadratic time. Only a long Python loop gives code past this.
 _MOST_LINES_OPTIMIZED = 25_000
-_LOCK = threading.Lock()
+_LOCK = lock_across_forks()
 _RUN_MANY = ctypes.CFUNCTYPE(None, *[ctypes.c_void_p] * 3, *[ctypes.c_int64] * 3)
 
 
@@ -60,8 +60,9 @@ def object_code(text: str, function: str) -> tuple[bytes, set[str]]:
 
 def host() -> tuple[str, ...]:
     """All that machine code depends on, besides its source."""
-    processor = llvm.get_host_cpu_name(), llvm.get_host_cpu_features().flatten()
-    return llvmlite.__version__, llvm.get_process_triple(), *processor
+    with _LOCK:
+        processor = llvm.get_host_cpu_name(), llvm.get_host_cpu_features().flatten()
+        return llvmlite.__version__, llvm.get_process_triple(), *processor
 
 
 def add_symbols(symbols: Mapping[str, int]) -> None:
