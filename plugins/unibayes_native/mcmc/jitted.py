@@ -4,25 +4,26 @@ Importing Numba and reading its own cache take a second, far longer than most fi
 code is kept in a file of ours, and a process that finds it there never imports Numba.
 """
 
-import contextlib
 import ctypes
 import functools
 import hashlib
-import tempfile
-import threading
+import os
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-import platformdirs
 
+from unibayes.engine.forks import lock_across_forks
+from unibayes.results import version
 from unibayes_native.compiler import jit
+from unibayes_native.mcmc import code_cache
 from unibayes_native.mcmc.intrinsics import DRAWS
 
 # Numba's calling convention: the status is returned, and the result and any error are stored.
 _PROTOTYPE = ctypes.CFUNCTYPE(ctypes.c_int32, *[ctypes.c_void_p] * 3)
-_LOCK = threading.Lock()
+_LOCK = lock_across_forks()
+_NOT_IN_THE_CODE = {"NUMBA_CACHE_DIR", "NUMBA_DISABLE_JIT", "NUMBA_NUM_THREADS"}
 
 
 def entry(function: Callable[..., int]) -> Callable[..., int]:
@@ -68,26 +69,26 @@ def _code(function: Callable[..., int], arguments: tuple, kinds: tuple[str, ...]
     jit.add_symbols(
         {x: ctypes.cast(library[x], ctypes.c_void_p).value or 0 for x in DRAWS.values()}
     )
-    key = _digest(repr((kinds, jit.host())).encode() + _sources()).hex()[:24]
-    path = platformdirs.user_cache_path("unibayes") / f"{function.__name__}-{key}.o"
-    with contextlib.suppress(OSError):
-        stored = path.read_bytes()
-        if stored[:32] == _digest(stored[32:]):
-            return jit.ObjectCode(stored[32:])
-    from unibayes_native.mcmc.numba_build import build
+    setting = repr((kinds, jit.host(), _numba_setting())).encode()
+    name = f"{function.__name__}-{hashlib.sha256(setting + _sources()).hexdigest()[:24]}.o"
+    if (code := code_cache.load(name)) is None:
+        from unibayes_native.mcmc.numba_build import build
 
-    code, stands_alone = build(function, arguments)
-    if stands_alone:
-        with contextlib.suppress(OSError):  # If nowhere is writable, each process compiles.
-            path.parent.mkdir(parents=True, exist_ok=True)
-            with tempfile.NamedTemporaryFile(dir=path.parent, delete=False) as file:
-                file.write(_digest(code) + code)
-            Path(file.name).replace(path)
+        code, stands_alone = build(function, arguments)
+        if stands_alone:
+            code_cache.store(name, code)
     return jit.ObjectCode(code)
 
 
-def _digest(content: bytes) -> bytes:
-    return hashlib.sha256(content).digest()
+def _numba_setting() -> tuple:
+    """Numba's version and all that configures it, found without importing it."""
+    variables = {k: v for k, v in os.environ.items() if k.startswith("NUMBA_")}
+    file = Path(".numba_config.yaml")
+    return (
+        version("numba"),
+        sorted((k, v) for k, v in variables.items() if k not in _NOT_IN_THE_CODE),
+        os.path.isfile(file) and file.read_bytes(),
+    )
 
 
 @functools.cache

@@ -1,8 +1,9 @@
 """Compile an inner loop with Numba, to machine code that needs nothing of Numba's to run."""
 
+import contextlib
 import functools
 import itertools
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numba
@@ -33,6 +34,18 @@ _WITHOUT_NUMBA = {*DRAWS.values(), "exp", "log", "log1p", "floor", "sqrt"}
 _WORDS = types.CPointer(types.int64)
 
 
+@contextlib.contextmanager
+def _compiling() -> Iterator[None]:
+    """NUMBA_DISABLE_JIT is for debugging other code. These loops cannot run as Python."""
+    numba.config.reload_config()
+    was_disabled, numba.config.DISABLE_JIT = numba.config.DISABLE_JIT, False
+    try:
+        yield
+    finally:
+        numba.config.DISABLE_JIT = was_disabled
+
+
+@_compiling()
 def build(function: Callable[..., int], arguments: tuple) -> tuple[bytes, bool]:
     """Object code for such arguments, and whether another process could load it."""
     for callee in (*INNER, function):

@@ -1,0 +1,84 @@
+"""Machine code is read only from where nobody else could have put it."""
+
+import os
+import sys
+
+import numpy as np
+import pytest
+
+from support.numerics import run_script
+from unibayes_native.mcmc import code_cache, jitted
+
+pytestmark = pytest.mark.skipif(not hasattr(os, "geteuid"), reason="it sets POSIX permissions")
+
+
+@pytest.fixture
+def folder(tmp_path, monkeypatch):
+    monkeypatch.setattr("platformdirs.user_cache_path", lambda name: tmp_path / name)
+    monkeypatch.setattr("tempfile.tempdir", str(tmp_path))
+    code_cache.store("loop.o", b"code")
+    assert code_cache.load("loop.o") == b"code"
+    return tmp_path / "unibayes"
+
+
+@pytest.mark.parametrize(("name", "mode"), [("", 0o777), ("loop.o", 0o666), ("loop.o", 0o660)])
+def test_what_others_can_write_is_not_loaded(folder, name, mode):
+    (folder / name).chmod(mode)
+    assert code_cache.load("loop.o") is None
+    code_cache.store("loop.o", b"new")
+    assert code_cache.load("loop.o") == b"new"
+
+
+def test_nor_is_what_another_user_owns(folder, monkeypatch):
+    if os.geteuid():
+        monkeypatch.setattr(os, "geteuid", lambda: folder.stat().st_uid + 1)
+    else:
+        os.chown(folder, 4321, -1)
+    assert code_cache.load("loop.o") is None
+
+
+def test_nor_is_a_file_under_anothers_name(folder):
+    (folder / "loop.o").rename(folder / "other.o")
+    assert code_cache.load("other.o") is None
+
+
+def test_with_no_home_the_temporary_folder_serves(folder, monkeypatch):
+    def homeless(name):
+        raise RuntimeError("Could not determine home directory.")
+
+    monkeypatch.setattr("platformdirs.user_cache_path", homeless)
+    code_cache.store("loop.o", b"new")
+    assert code_cache.load("loop.o") == b"new"
+
+
+def total(x):
+    return len(x)
+
+
+def test_code_is_not_shared_between_settings_or_versions_of_numba(folder, monkeypatch):
+    from unibayes_native.mcmc import numba_build
+
+    built = numba_build.build(total, (np.ones(3),))
+    monkeypatch.setattr(numba_build, "build", lambda *_: built)
+
+    def files_after_a_call():
+        assert jitted.entry(total)(np.ones(3)) == 3
+        return len(list(folder.glob("total-*")))
+
+    assert files_after_a_call() == files_after_a_call() == 1
+    monkeypatch.setenv("NUMBA_OPT", "0")
+    assert files_after_a_call() == 2
+    monkeypatch.setattr(jitted, "version", lambda name: "99")
+    assert files_after_a_call() == 3
+
+
+@pytest.mark.long
+@pytest.mark.skipif(sys.platform != "linux", reason="it moves the cache by XDG_CACHE_HOME")
+def test_a_fit_with_numba_switched_off(tmp_path):
+    script = """
+import unibayes as ub
+fit = ub.infer(ub.model(lambda: ub.latent("x", ub.dist.Normal(5, 1)))(), "metropolis", seed=1)
+print(round(float(fit.posterior["x"].mean())))
+"""
+    output = run_script(tmp_path, script, XDG_CACHE_HOME=str(tmp_path), NUMBA_DISABLE_JIT="1")
+    assert output.split() == ["5"]
