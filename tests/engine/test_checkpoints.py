@@ -12,9 +12,10 @@ import pytest
 
 import unibayes as ub
 from support.models import counts
+from support.numerics import build
 from support.runs import RUNS, assert_same_draws, run
 from unibayes import dist
-from unibayes.engine import Checkpoint
+from unibayes.engine import Checkpoint, describe_run
 from unibayes_native.mcmc import checkpointing as resuming
 from unibayes_native.mcmc import driver
 
@@ -102,7 +103,7 @@ _VICTIM = """
 import os, signal, sys, time, warnings
 import numpy as np
 from support.runs import run
-from unibayes_native.mcmc import driver, resuming
+from unibayes_native.mcmc import checkpointing as resuming, driver
 
 warnings.simplefilter("ignore")
 driver._SLICE_NANOSECONDS = 5e5
@@ -180,6 +181,37 @@ def test_a_model_that_differs_only_far_from_the_starts_is_refused(method, path):
     with pytest.raises(ub.CheckpointError, match="density"):
         ub.infer(saturating(9), method, **call)
     assert path.read_bytes() == before
+
+
+def walled(bound, name="wall"):
+    def model():
+        x = ub.latent("x", dist.Normal(0, 1))
+        ub.factor(name, ub.math.where(x < bound, 0.0, -np.inf))
+
+    return build(model)
+
+
+def test_a_model_that_differs_only_where_no_chain_has_been_is_refused(path):
+    call = {"method": "metropolis", "seed": 1, "tune": 50, "draws": 10, "checkpoint": path}
+    ub.infer(walled(0.5), **call)
+    with pytest.raises(ub.CheckpointError, match="density of 'wall'"):
+        ub.infer(walled(100.0), **call)
+
+
+def test_another_release_is_judged_by_the_density_alone(path, monkeypatch):
+    call = {"seed": 1, "tune": 50, "draws": 10, "checkpoint": path}
+    with monkeypatch.context() as patch:
+        patch.setattr("importlib.metadata.version", lambda name: "0.0.1")
+        patch.setattr("unibayes.engine.checkpoints.fingerprints", lambda model: {"b": "other"})
+        description = describe_run(line(), "native", ub.NUTS(tune=50), None)
+    with monkeypatch.context() as patch:
+        patch.setattr(
+            sys.modules["unibayes.inference.infer"], "describe_run", lambda *_: description
+        )
+        first = ub.infer(line(), **call)
+    assert_same_draws(ub.infer(line(), **call), first)
+    with pytest.raises(ub.CheckpointError, match="density"):
+        ub.infer(line(width=2.0), **call)
 
 
 def test_it_is_refused_in_the_warm_up_too(path, eager, monkeypatch):

@@ -6,6 +6,7 @@ state and appends its new rows, so its cost does not grow with the draws already
 
 import contextlib
 import hashlib
+import importlib.metadata
 import io
 import json
 import os
@@ -20,12 +21,15 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from unibayes.engine.fingerprints import fingerprints
 from unibayes.engine.requests import Request
 from unibayes.errors import CheckpointError, DiagnosisWarning
 from unibayes.language import Model
 from unibayes.language.verbs import as_init
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
+_GRAPHS = "the graphs"
+_LENGTHS = ("draws", "target_ess")  # Options that say only where a run ends.
 _APPLICATION = int.from_bytes(b"unib")
 _TABLES = (
     "CREATE TABLE run (arrays BLOB NOT NULL)",
@@ -49,13 +53,13 @@ class Snapshot(NamedTuple):
 def describe_run(
     model: Model, backend: str, request: Request, init: Mapping[str, Any] | None
 ) -> dict[str, Any]:
-    """What two runs must share to be one, in terms that no later release will change."""
+    """What two runs must share to be one."""
     for name, value in (init or {}).items():  # Refuse a bad one as a run with no checkpoint does.
         as_init(model.latent(name), value)
     settings = {
         f"`{option}`": value if isinstance(value, int | float | None) else "given"
         for option, value in request.settings.items()
-        if option != "draws"
+        if option not in _LENGTHS
     }
     outcomes = {
         f"the data of {x.name!r}": _digest(x.value, x.upper)
@@ -69,6 +73,7 @@ def describe_run(
         "`init`": {name: _digest(value) for name, value in (init or {}).items()},
         "the latents": [[x.name, *x.shape] for x in model.latents],
         **outcomes,
+        _GRAPHS: [importlib.metadata.version("unibayes"), fingerprints(model)],
     }
 
 
@@ -83,6 +88,8 @@ class Checkpoint:
 
     def __init__(self, path: str | os.PathLike[str], description: Mapping[str, Any]) -> None:
         self.path = Path(path)
+        self.format = FORMAT_VERSION
+        """That of the file, which keeps the one it was created in."""
         self._has_failed = False
         self._description = dict(description)
         self._lock = threading.Lock()
@@ -172,22 +179,37 @@ class Checkpoint:
                 return
             if db.execute("PRAGMA application_id").fetchone()[0] != _APPLICATION:
                 raise ValueError("it is some other database")
-            if (version := db.execute("PRAGMA user_version").fetchone()[0]) > FORMAT_VERSION:
+            (self.format,) = db.execute("PRAGMA user_version").fetchone()
+            if self.format > FORMAT_VERSION:
                 raise CheckpointError(
-                    f"The checkpoint {str(self.path)!r} has format {version}. "
+                    f"The checkpoint {str(self.path)!r} has format {self.format}. "
                     "Upgrade unibayes to read it."
                 )
             if tables != _TABLES:
                 raise ValueError("its tables have changed")
             self._run = _unpacked(db.execute("SELECT arrays FROM run").fetchone()[0])
             stored = json.loads(self._run["description"].item())
+        self._require_same_call(stored)
+        if _GRAPHS in stored:
+            self._require_same_graphs(*stored[_GRAPHS])
+
+    def _require_same_call(self, stored: Mapping[str, Any]) -> None:
         for key in {**self._description, **stored}:
             now, then = self._description.get(key), stored.get(key)
-            if now != then:
+            if now != then and key != _GRAPHS:
                 is_shown = key == "the method" or isinstance(now, int | float)
                 raise self.refusal(
                     f"{key} is {now} here, and was {then}" if is_shown else f"it differs in {key}"
                 )
+
+    def _require_same_graphs(self, release: str, stored: Mapping[str, str]) -> None:
+        """Another release may build other graphs. Then only the back end's check is left."""
+        this_release, ours = self._description[_GRAPHS]
+        if release != this_release:
+            return
+        for name in {**ours, **stored}:
+            if ours.get(name) != stored.get(name):
+                raise self.refusal(f"the density of {name!r} has another formula or other data")
 
     def _connection(self) -> sqlite3.Connection:
         if self._db is None:
