@@ -7,7 +7,8 @@ import numpy as np
 import pytest
 
 from support.numerics import run_script
-from unibayes_native.mcmc import code_cache, jitted
+from unibayes_native.compiler import code_cache
+from unibayes_native.mcmc import jitted
 
 pytestmark = pytest.mark.skipif(not hasattr(os, "geteuid"), reason="it sets POSIX permissions")
 

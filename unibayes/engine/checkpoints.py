@@ -90,6 +90,8 @@ class Checkpoint:
         self.path = Path(path)
         self.format = FORMAT_VERSION
         """That of the file, which keeps the one it was created in."""
+        self.plan: dict[str, np.ndarray] = {}
+        """What was chosen before the back end began. `begin` stores it with the origin."""
         self._has_failed = False
         self._description = dict(description)
         self._lock = threading.Lock()
@@ -124,7 +126,7 @@ class Checkpoint:
             db.execute(f"PRAGMA user_version = {FORMAT_VERSION}")
             for table in _TABLES:
                 db.execute(table)
-            db.execute("INSERT INTO run VALUES (?)", [_packed({**origin, **texts})])
+            db.execute("INSERT INTO run VALUES (?)", [_packed({**self.plan, **origin, **texts})])
 
     def save(self, chain: int, snapshot: Snapshot) -> bool:
         """Whether the update was written. If not it warns: the draws in memory are still good."""

@@ -33,9 +33,9 @@ def fingerprints(model: Model) -> dict[str, str]:
             parts = [site.value]
         else:
             continue
-        hasher.has_foreign_family = False
+        hasher.has_users_code = False
         digest = hasher.of(parts)
-        if hasher.has_foreign_family:  # Its user may have edited the formula.
+        if hasher.has_users_code:  # A function or a class counts by the density that it gives.
             digest = hasher.of([digest, term_of(site).total()])
         found[site.name] = digest[:16]
     return found
@@ -45,7 +45,7 @@ class _Hasher:
     """Unknowns are numbered as they are met, since placeholders share their names."""
 
     def __init__(self) -> None:
-        self.has_foreign_family = False
+        self.has_users_code = False
         self._nodes: dict[Expr, str] = {}
         self._unknowns = 0
 
@@ -59,7 +59,7 @@ class _Hasher:
         if isinstance(x, str | range | None):
             return _hash(repr(x).encode())
         if isinstance(x, Distribution):
-            self.has_foreign_family |= not type(x).__module__.startswith("unibayes.")
+            self.has_users_code |= not type(x).__module__.startswith("unibayes.")
             return self.of([type(x).__name__, x.parameters])
         if dataclasses.is_dataclass(x):
             return self.of({f.name: getattr(x, f.name) for f in dataclasses.fields(x)})
@@ -67,7 +67,8 @@ class _Hasher:
             return self.of([item for item in x.items() if item[1] is not None])
         if isinstance(x, list | tuple):
             return _hash("".join(map(self.of, x)).encode())
-        return ""  # A Python function, which counts by the graph that was traced from it.
+        self.has_users_code = True
+        return ""
 
     def _of_node(self, node: Expr) -> str:
         if node.op == "constant":

@@ -16,8 +16,7 @@ import numpy as np
 
 from unibayes.engine.forks import lock_across_forks
 from unibayes.results import version
-from unibayes_native.compiler import jit
-from unibayes_native.mcmc import code_cache
+from unibayes_native.compiler import code_cache, jit
 from unibayes_native.mcmc.intrinsics import DRAWS
 
 # Numba's calling convention: the status is returned, and the result and any error are stored.
