@@ -7,7 +7,7 @@ import pytest
 from scipy import stats
 
 import unibayes as ub
-from support.families import COV, FAMILIES, JOINT, SCALARS, each
+from support.families import COV, FAMILIES, JOINT, PARTIAL, SCALARS, each
 from support.numerics import MOST_STANDARD_ERRORS, build, finite_difference
 from unibayes import dist, graph
 
@@ -17,7 +17,7 @@ LEVELS = np.array([0.003, 0.11, 0.52, 0.83, 0.997])
 def test_the_table_has_every_family():
     tested = {type(family.ours).__name__ for family in FAMILIES}
     tested_elsewhere = {"Distribution", "Custom", "Flat", "Jeffreys", "Markov", "Reference"}
-    tested_elsewhere |= {"Simulator", "Unnormalized"}
+    tested_elsewhere |= {"Simulator", "Unnormalized", "parameter", "supports"}
     assert tested >= set(dist.__all__) - tested_elsewhere
 
 
@@ -54,7 +54,7 @@ def test_the_mode_is_the_mode(family):
     assert family.ours.log_prob(family.ours.mode) >= family.scipy_log_prob(grid).max() - 1e-9
 
 
-@each(SCALARS)
+@each(SCALARS + PARTIAL)
 def test_draws_follow_scipys_cdf(family):
     x = family.ours.sample(5000, seed=2)
     spread = np.random.default_rng(3).random(len(x))

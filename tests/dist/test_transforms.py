@@ -1,5 +1,6 @@
 import numpy as np
 import pytest
+from scipy.linalg import helmert
 
 import unibayes as ub
 from support.families import COV
@@ -28,6 +29,18 @@ CASES = {
     "simplex": (dist.Dirichlet(np.ones((2, 4))), {}, lambda x: x[:, :-1].ravel()),
     "covariance": (dist.Wishart(4, scale=COV), {}, lambda x: x[np.tril_indices(3)]),
     "correlation": (dist.LKJCholesky(4, 2), {}, lambda x: x[np.tril_indices(4, -1)]),
+    "correlation matrix": (dist.LKJCorrelation(4, 2), {}, lambda x: x[np.tril_indices(4, -1)]),
+    "zero sum": (dist.ZeroSumNormal(4, [1, 2]), {}, lambda x: (x @ helmert(4).T).ravel()),
+    "noncentered zero sums": (
+        dist.ZeroSumNormal((3, 4), 2),
+        {"noncentered": True},
+        lambda x: (helmert(3) @ x @ helmert(4).T).ravel(),
+    ),
+    "noncentered transformed": (
+        dist.Transformed(dist.Normal(0, 1), np.exp, np.log, loc=[1, 2], scale=3),
+        {"noncentered": True},
+        WHOLE,
+    ),
     "noncentered t": (dist.StudentT(3, [1, 2], 3), {"noncentered": True}, WHOLE),
     "noncentered log": (dist.LogNormal([1, 2], 0.3), {"noncentered": True}, WHOLE),
     "noncentered scale": (dist.Gamma(2, rate=[3, 4]), {"noncentered": True}, WHOLE),

@@ -67,6 +67,12 @@ class _Lkj3:
         return self.first.logpdf(x[1:, 0]).sum() + self.second.logpdf(x[2, 1] / room) - np.log(room)
 
 
+class _Correlation3(_Lkj3):
+    def logpdf(self, x):
+        factor = np.linalg.cholesky(x)
+        return super().logpdf(factor) - np.log(factor[1, 1])
+
+
 COUNTS = np.arange(80)
 SCALARS = [
     Family("Normal", dist.Normal, (1.0, 2.0), stats.norm(1, 2), np.inf),
@@ -99,6 +105,42 @@ SCALARS = [
         "Pareto", lambda a, s: dist.Pareto(a, scale=s), (12.0, 2.0), stats.pareto(12, 0, 2), 1.9
     ),
     Family("Lomax", lambda a, s: dist.Lomax(a, scale=s), (12.0, 2.0), stats.lomax(12, 0, 2), -1),
+    Family(
+        "LogLogistic",
+        lambda a, s: dist.LogLogistic(a, scale=s),
+        (9.0, 2.0),
+        stats.fisk(9, 0, 2),
+        0,
+    ),
+    Family("Geometric", dist.Geometric, (0.3,), stats.geom(0.3), 0),
+    Family(
+        "Geometric-logits",
+        lambda z: dist.Geometric(logits=z),
+        (-0.7,),
+        stats.geom(special.expit(-0.7)),
+        1.5,
+    ),
+    Family(
+        "OrderedProbit",
+        lambda eta, s: dist.OrderedProbit(eta, s * CUTS),
+        (0.4, 1.1),
+        _table(np.diff([0, *special.ndtr(1.1 * CUTS - 0.4), 1])),
+        4,
+    ),
+    Family(
+        "Transformed-Gamma",
+        lambda a, s: dist.Transformed(dist.Gamma(a, rate=1), loc=-1, scale=s),
+        (3.5, 2.0),
+        stats.gamma(3.5, -1, 2),
+        -2,
+    ),
+    Family(
+        "Transformed-Poisson",
+        lambda r: dist.Transformed(dist.Poisson(r), loc=2),
+        (3.5,),
+        stats.poisson(3.5, loc=2),
+        1,
+    ),
     Family("Beta", dist.Beta, (2.5, 4.0), stats.beta(2.5, 4), 1.1),
     Family("Uniform", dist.Uniform, (0.5, 2.0), stats.uniform(0.5, 1.5), 5),
     Family("Bernoulli", dist.Bernoulli, (0.3,), stats.bernoulli(0.3), 2),
@@ -296,9 +338,44 @@ JOINT = [
         NOT_DEFINITE,
     ),
     Family("LKJCholesky", lambda eta: dist.LKJCholesky(3, eta), (1.7,), _Lkj3(1.7), np.tri(3)),
+    Family(
+        "LKJCorrelation", lambda eta: dist.LKJCorrelation(3, eta), (1.7,), _Correlation3(1.7), COV
+    ),
+    Family(
+        "ZeroSumNormal",
+        lambda s: dist.ZeroSumNormal(3, s),
+        (2.0,),
+        stats.multivariate_normal(np.zeros(3), 4 * (np.eye(3) - 1 / 3), allow_singular=True),
+        LOC,
+    ),
 ]
 
-FAMILIES = SCALARS + JOINT
+# Scalar families that lack a CDF or a mean.
+PARTIAL = [
+    Family(
+        "SkewNormal",
+        lambda mu, s, a: dist.SkewNormal(mu, s, skew=a),
+        (1.0, 2.0, -3.0),
+        stats.skewnorm(-3, 1, 2),
+        np.inf,
+    ),
+    Family(
+        "VonMises",
+        lambda k, mu: dist.VonMises(mu, concentration=k),
+        (2.5, 0.0),
+        stats.vonmises(2.5),
+        4,
+    ),
+    Family(
+        "Transformed-reciprocal",
+        lambda a, s: dist.Transformed(dist.Gamma(a, rate=1), np.reciprocal, np.reciprocal, scale=s),
+        (9.0, 2.0),
+        stats.invgamma(9, 0, 2),
+        0,
+    ),
+]
+
+FAMILIES = SCALARS + PARTIAL + JOINT
 CONTINUOUS = [family for family in FAMILIES if not family.ours.support.is_discrete]
 
 
