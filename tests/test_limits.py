@@ -160,6 +160,7 @@ print(open("/proc/self/status").read().split("VmHWM:")[1].split()[0])
 """
 
 
+@pytest.mark.long
 @pytest.mark.skipif(sys.platform != "linux", reason="it reads its peak memory as Linux gives it")
 def test_a_million_rows_fit_in_2_gb(tmp_path):
     kilobytes = int(run_script(tmp_path, _A_MILLION_ROWS))

@@ -56,6 +56,7 @@ def test_a_sufficient_summary_gives_the_conjugate_posterior(fit):
     assert attrs["epsilon"] == json.loads(attrs["tolerances"])[-1]
 
 
+@pytest.mark.long
 def test_pymc_gives_it_too():
     pytest.importorskip("pymc")
     fit = ub.infer(location(Y), "abc", summary=np.mean, epsilon=0.06, backend="pymc", seed=1)
@@ -198,6 +199,7 @@ def executor(request):
         yield workers
 
 
+@pytest.mark.long
 def test_the_draws_do_not_depend_on_where_batches_run(executor):
     def draws(**where):
         request = ub.ABC(summary=lambda y: y.mean(), draws=100, max_simulations=2000)

@@ -147,6 +147,7 @@ def dask_client():
         yield client
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("workers", [ThreadPoolExecutor, dask_client])
 def test_the_table_does_not_depend_on_where_it_is_made(workers):
     models = [shift(prior=dist.Cauchy(0, 1)), shift(prior=dist.StudentT(3, 0, 1)), shift()]
@@ -198,7 +199,7 @@ def test_loo_in_blocks_equals_arviz(monkeypatch):
         ub.observe("y", dist.Mixture([0.8, 0.2], parts), y)
 
     fit = ub.infer(model := regression(), seed=1)
-    monkeypatch.setattr(loo, "_CELLS_PER_BLOCK", 7 * 4000)
+    monkeypatch.setattr(loo, "_ELEMENTS_PER_BLOCK", 7 * 4000)
     found, expected = (
         loo.loo(model, results.latent_draws(model, fit)),
         az.loo(fit, pointwise=True, reff=1),

@@ -37,6 +37,7 @@ def short_tasks(monkeypatch):
     monkeypatch.setattr(driver, "_SECONDS_IN_A_TASK", 0.0)
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("name", ["nuts", "stretched", "gibbs", "metropolis"])
 def test_draws_on_dask_equal_local_draws(client, name):
     assert_same_draws(run(name, executor=client), run(name))
@@ -88,6 +89,7 @@ def test_a_task_that_raises_gives_its_error(client):
         ub.infer(counts(), "metropolis", proposal=proposal, seed=1, executor=client)
 
 
+@pytest.mark.long
 def test_a_worker_that_is_killed_in_a_task_changes_nothing(client, tmp_path, short_tasks):
     here, mark, calls = os.getpid(), tmp_path / "killed", []
 
@@ -119,6 +121,7 @@ class Stalling(Executor):
         return future
 
 
+@pytest.mark.long
 @pytest.mark.skipif(os.name == "nt", reason="it sends itself a signal")
 def test_ctrl_c_keeps_the_draws_when_no_worker_takes_a_task(tmp_path, short_tasks):
     rescues = []

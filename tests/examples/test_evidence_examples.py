@@ -15,6 +15,7 @@ def test_ten_times_the_width_costs_ten_times_the_bayes_factor():
     assert factors[1] > 1 > factors[100]
 
 
+@pytest.mark.long
 def test_the_mean_log_bayes_factor_is_the_divergence(capsys):
     logs = run("expected_bayes_factor.py")
     assert abs(logs.mean() - 0.153426) < 4 * logs.std() / len(logs) ** 0.5

@@ -246,7 +246,7 @@ def test_a_mode_found_once_is_reported():
 
     fits = [ub.infer(build(uneven), "cavi", restarts=1, seed=seed) for seed in range(6)]
     differ = [np.ptp(fit.optimization["final_objective"].values) > 1 for fit in fits]
-    assert ["only one of 2 optimisations" in str(ub.diagnose(fit)) for fit in fits] == differ
+    assert ["only one of 2 starts" in str(ub.diagnose(fit)) for fit in fits] == differ
     assert set(differ) == {True, False}
 
 

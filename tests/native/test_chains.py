@@ -269,6 +269,7 @@ def test_bad_proposals_are_refused(proposal, message):
         ub.infer(counts(), "metropolis", proposal=proposal)
 
 
+@pytest.mark.long
 def test_the_coal_change_point(backend):
     table = reference_table("coal").dropna()
 
@@ -315,6 +316,7 @@ def test_chains_that_cannot_leave_a_discrete_value_do_not_look_converged():
     assert any(x.variable.startswith("x") and "R-hat" in x.cause for x in problems)
 
 
+@pytest.mark.long
 def test_the_example():
     example = runpy.run_path(str(ROOT / "examples" / "change_point.py"))
     assert example["main"]().verdict == "agree"

@@ -152,6 +152,7 @@ def mixture_with_gaps():
     ub.observe("y", law, np.where(np.c_[X > 1, X < -1], np.nan, y))
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(
     ("function", "random"),
     [

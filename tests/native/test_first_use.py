@@ -16,6 +16,7 @@ assert "jaxlib" not in sys.modules
 """
 
 
+@pytest.mark.long
 @pytest.mark.skipif(sys.platform != "linux", reason="it moves the cache by XDG_CACHE_HOME")
 def test_machine_code_is_kept_and_damage_to_it_is_mended(tmp_path):
     def run():

@@ -107,6 +107,7 @@ def test_noise_outside_the_support_counts_as_noise():
     assert abs(attrs["log_partition"] - exact) < 4 * attrs["log_partition_se"]
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("method", METHODS[:2])
 def test_errors_shrink_as_the_root_of_n_and_are_the_standard_errors(method):
     rng, repeats, sizes = np.random.default_rng(6), 25, (400, 3600)

@@ -336,6 +336,7 @@ def test_exact_refuses_before_it_runs():
         ub.infer(model, "exact")
 
 
+@pytest.mark.long
 def test_exact_agrees_with_pymc():
     pytest.importorskip("pymc")
 

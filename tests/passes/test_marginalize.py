@@ -28,6 +28,7 @@ def pumps(time, failures):
     ub.observe("failures", dist.Poisson(theta * time), failures)
 
 
+@pytest.mark.long
 def test_pumps(backend):
     table = reference_table("pumps")
     model = build(pumps, table.time, table.failures)
@@ -56,6 +57,7 @@ def test_random_effects_against_their_dense_covariance():
     _check_mixed_model("native", ["u"])
 
 
+@pytest.mark.long
 def test_fixed_and_random_effects_on_every_back_end(quick_backend):
     _check_mixed_model(quick_backend, ["u", "b"])
 

@@ -37,6 +37,7 @@ def skipped(checks):
 
 
 # Each costs PyMC or NumPyro more compiling; test_incomplete.py covers the first for them.
+@pytest.mark.long
 @pytest.mark.parametrize("name", [x for x in NAMES if x not in ("incomplete_data", "error_bars")])
 @pytest.mark.xdist_group("conformance")
 def test_nuts_conforms_on_each_back_end(backend, name):

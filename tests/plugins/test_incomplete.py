@@ -183,6 +183,7 @@ def test_every_scalar_family_can_be_censored(family):
     assert core_density(model, family.numbers) == pytest.approx(expected, rel=1e-8)
 
 
+@pytest.mark.long
 def test_each_kind_of_censoring(quick_backend):
     x = np.array([1, 2, 3, 1, 2, 3])
     y, upper = [1.5, -INF, 2, NAN, 0.5, 0], [1.5, 1, INF, INF, 3, 2]
@@ -196,6 +197,7 @@ def test_each_kind_of_censoring(quick_backend):
     assert_density(quick_backend, model, [1.4, 0.9], exact)
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(
     ("make", "theta", "y", "upper", "exact"),
     [

@@ -158,6 +158,7 @@ def test_bad_requests_are_refused(arguments, message):
         ub.infer(standard(), **arguments)
 
 
+@pytest.mark.long
 def test_a_native_fit_is_light_and_repeats_in_a_new_process(tmp_path):
     script = """
 import sys, unibayes as ub

@@ -16,6 +16,7 @@ from unibayes.testing import cases
 pytestmark = pytest.mark.filterwarnings("ignore::unibayes.DiagnosisWarning")
 
 
+@pytest.mark.long
 def test_results_have_one_layout_and_options_are_honoured(backend):
     def layout(fit):
         names = ("posterior", "sample_stats", "log_likelihood", "observed_data")
@@ -66,6 +67,7 @@ def test_export_gives_a_real_numpyro_model():
     assert list(trace) == ["mu", "tau", "theta_raw", "theta", "spread", "y"]
 
 
+@pytest.mark.long
 def test_jax_then_pymc_in_a_script_with_no_main_guard(tmp_path):
     pytest.importorskip("pymc")
     pytest.importorskip("numpyro")

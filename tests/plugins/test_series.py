@@ -116,7 +116,10 @@ RAIN = dist.Hurdle(dist.Gamma(2, rate=1), p_zero=0.3)
 @pytest.mark.parametrize(
     ("declare", "message"),
     [
-        (lambda: ub.observe("y", WALK, [1, NAN, 2]), "'y' has missing values.* gap in row 1"),
+        (
+            lambda: ub.observe("y", WALK, [1, NAN, 2]),
+            "'y' has missing values.* missing value in row 1",
+        ),
         (lambda: ub.observe("y", WALK, [1, 2], upper=[1, 3]), "cannot be censored"),
         (lambda: ub.observe("y", WALK, None), "no length"),
         (lambda: ub.observe("y", WALK, [[1, 2]]), r"cannot have the shape \(1, 2\)"),

@@ -36,6 +36,7 @@ def test_as_a_prior(family, quick_backend):
     assert ub.log_density(model, {"x": x}, backend=quick_backend) == -np.inf
 
 
+@pytest.mark.long
 @each([family for family in FAMILIES if "Truncated" in family.name or "Mixture" in family.name])
 def test_gradients_of_built_families(family, quick_backend):
     y = family.ours.sample(6, seed=3)
@@ -46,6 +47,7 @@ def test_gradients_of_built_families(family, quick_backend):
     )
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("seed", range(6))
 def test_random_graphs(seed, quick_backend):
     g = RandomGraph(seed, length=7)

@@ -17,13 +17,25 @@ from unibayes.results import Fit
 
 
 def log_density(model: Model, point: Mapping[str, Any], *, backend: str = "native") -> float:
-    """The log joint density at a value of every latent, with every constant and no Jacobian."""
+    """The log joint density at a value of every latent, with every constant and no Jacobian.
+
+    >>> @ub.model
+    ... def coin():
+    ...     ub.observe("heads", dist.Binomial(20, ub.latent("p", dist.Beta(1, 1))), 7)
+    >>> round(ub.log_density(coin(), {"p": 0.5}), 4)
+    -2.6047
+    """
     value = float(REGISTRY.get(backend).log_density(model, as_point(require_model(model), point)))
     return -np.inf if np.isnan(value) else value
 
 
 def export(model: Model, backend: str) -> Any:
-    """The model in a back end's own library: a `pm.Model`, or a NumPyro model function."""
+    """The model in a back end's own library: a `pm.Model`, or a NumPyro model function.
+
+    >>> model = ub.model(lambda: ub.latent("x", dist.Normal(0, 1)))()
+    >>> ub.export(model, "pymc").free_RVs
+    [x]
+    """
     engine = REGISTRY.get(backend)
     if not hasattr(engine, "export"):
         able = [name for name, other in REGISTRY.installed().items() if hasattr(other, "export")]
@@ -38,7 +50,14 @@ def export(model: Model, backend: str) -> Any:
 def sample_prior(
     model: Model, *, draws: int = 1000, seed: int | np.random.Generator | None = None
 ) -> Fit:
-    """Independent draws from the prior, as the groups `prior` and `prior_predictive`."""
+    """Independent draws from the prior, as the groups `prior` and `prior_predictive`.
+
+    >>> @ub.model
+    ... def coin():
+    ...     ub.observe("heads", dist.Binomial(20, ub.latent("p", dist.Beta(1, 1))), 7)
+    >>> ub.sample_prior(coin(), draws=50, seed=1).prior_predictive["heads"].shape
+    (1, 50)
+    """
     model = whole_model(require_model(model))
     count, seed = as_count("draws", draws, 1), resolve_seed(seed)
     elements = count_elements(*model.latents, *model.deterministics, *model.outcomes)
@@ -61,7 +80,15 @@ def sample_prior(
 
 
 def log_likelihood(model: Model, fit: Fit) -> Fit:
-    """Add the pointwise log likelihood to a fit of this model, in place, and return the fit."""
+    """Add the pointwise log likelihood to a fit of this model, in place, and return the fit.
+
+    >>> @ub.model
+    ... def coin():
+    ...     ub.observe("heads", dist.Binomial(20, ub.latent("p", dist.Beta(1, 1))), 7)
+    >>> fit = ub.infer(coin(), "exact", log_likelihood=False, seed=1)
+    >>> list(ub.log_likelihood(coin(), fit).log_likelihood)
+    ['heads']
+    """
     group = results.likelihood_group(model, results.require_fit_of(require_model(model), fit))
     if not group.data_vars:
         raise ModelError(f"{model.name!r} observes nothing, so it has no likelihood.")

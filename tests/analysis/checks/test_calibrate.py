@@ -90,6 +90,7 @@ def test_exact_passes_and_its_intervals_cover():
         result.plot("lamb")
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(
     ("spoiled", "model", "faults"),
     [

@@ -92,6 +92,7 @@ def test_a_run_that_diverges_is_made_again_unless_the_step_was_chosen(register):
     )
 
 
+@pytest.mark.long
 def test_native_agrees_with_both_libraries():
     pytest.importorskip("pymc")
     pytest.importorskip("numpyro")
@@ -109,12 +110,14 @@ def verdicts(model, seeds):
     return [ub.agreement(a, b).verdict for a, b in itertools.pairwise(fits)]
 
 
+@pytest.mark.long
 def test_right_samplers_rarely_disagree():
     found = verdicts(counts(), 100)
     assert found.count("disagree") <= 2
     assert found.count("agree") >= 90
 
 
+@pytest.mark.long
 def test_heavy_tails_raise_no_false_alarm():
     model = build(
         lambda: (ub.latent("c", dist.HalfCauchy(1)), ub.latent("l", dist.LogNormal(0, 3)))

@@ -89,6 +89,7 @@ def sleep(subject, days, y, kind):
     )
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(
     ("kind", "k", "value"),
     [("full", 6, 1783.09709), ("diagonal", 5, 1777.96804), ("intercept", 4, 1814.85047)],
@@ -106,6 +107,7 @@ def groups(y, family=dist.Normal):
     ub.observe("y", family(ub.latent("a", dist.Normal(mu, tau), shape=len(y)), 1), y)
 
 
+@pytest.mark.long
 def test_mle_gives_random_effects_at_their_conditional_modes(quick_backend):
     y = np.array([1.0, 2, 6, -3])
     fit = ub.infer(groups(y), "mle", restarts=0, backend=quick_backend, seed=1)

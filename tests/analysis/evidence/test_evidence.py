@@ -84,6 +84,7 @@ def test_a_model_whose_latents_are_all_discrete_is_exact():
         ub.evidence(one_latent(dist.Poisson(3), unit_normal, 2.0))
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(
     "target", [evidences.skewed, evidences.heavy_tailed, evidences.hierarchical]
 )

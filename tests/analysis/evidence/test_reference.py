@@ -48,7 +48,7 @@ def test_pumps():
     assert_meets(ub.evidence(pumps(), seed=1), -36.577695)
 
 
-@pytest.mark.parametrize("has_gaps", [False, True])
+@pytest.mark.parametrize("has_missing", [False, True])
 def test_coal_sums_out_its_change_point(has_missing):
     table = reference_table("coal") if has_missing else reference_table("coal").dropna()
 

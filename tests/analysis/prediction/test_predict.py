@@ -52,6 +52,7 @@ def test_new_rows_have_their_own_shape_and_deterministics():
     assert (predicted(line([10, 20]), same_size, "mu") == [20, 40]).all()
 
 
+@pytest.mark.long
 def test_every_back_end_predicts_the_negative_binomial(backend, tmp_path):
     fit = ub.infer(counts([1, 2, 6]), backend=backend, seed=1, chains=2, draws=1500, tune=300)
     draws = predicted(counts(size=1), reloaded(fit, tmp_path))[..., 0]

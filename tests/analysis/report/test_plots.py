@@ -25,6 +25,7 @@ def many():
     ub.latent("scale", dist.HalfNormal(1))
 
 
+@pytest.mark.long
 def test_hundreds_of_unknowns_stay_readable():
     figures = ub.plots(infer_quietly(build(many), seed=1, tune=100, draws=100))
     assert list(figures) == ["trace", "rank", "forest", "energy", "pairs"]

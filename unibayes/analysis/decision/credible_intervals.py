@@ -18,6 +18,12 @@ def interval(fit: Fit, name: str, prob: float = 0.95, kind: str = "hdi") -> np.n
         name: a latent, a deterministic or a predicted outcome.
         prob: the probability that the interval holds.
         kind: "hdi" for the shortest such interval, or "eti" for the one with equal tails.
+
+    >>> @ub.model
+    ... def coin():
+    ...     ub.observe("heads", dist.Binomial(20, ub.latent("p", dist.Beta(1, 1))), 7)
+    >>> ub.interval(ub.infer(coin(), "exact", seed=1), "p").round(1)
+    array([0.2, 0.6])
     """
     if not isinstance(prob, numbers.Real) or not 0 < float(prob) < 1:
         raise ModelError(f"`prob` must be strictly between 0 and 1, not {prob!r}.")

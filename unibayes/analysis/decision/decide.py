@@ -49,6 +49,14 @@ def decide(fit: Fit, actions: Iterable[Any], loss: Callable[[Any, Dataset], Any]
         actions: the options, as objects of any kind.
         loss: `loss(action, draws)` gives the loss at each draw. `draws` is an xarray Dataset of
             every variable, with the chains joined into one first axis, `draw`.
+
+    >>> @ub.model
+    ... def coin():
+    ...     ub.observe("heads", dist.Binomial(20, ub.latent("p", dist.Beta(1, 1))), 7)
+    >>> fit = ub.infer(coin(), "exact", seed=1)
+    >>> costs = {"heads": lambda p: 1 - p, "tails": lambda p: p}
+    >>> ub.decide(fit, costs, lambda action, draws: costs[action](draws["p"])).action
+    'tails'
     """
     import pandas as pd
 

@@ -28,6 +28,12 @@ def estimate(fit: Fit, name: str, loss: str | Loss = "squared") -> Any:
         loss: "squared" for the mean, "absolute" for the median, "zero_one" for each element's
             mode, or a function `loss(theta, action)`. That gets every draw at once, along the
             first axis of `theta`, and gives a loss for each draw, or for each draw and element.
+
+    >>> @ub.model
+    ... def coin():
+    ...     ub.observe("heads", dist.Binomial(20, ub.latent("p", dist.Beta(1, 1))), 7)
+    >>> print(f"{ub.estimate(ub.infer(coin(), 'exact', seed=1), 'p'):.2f}")
+    0.36
     """
     function, draws = as_loss(loss), draws_of(fit, name)
     if loss == "squared":
