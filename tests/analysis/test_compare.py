@@ -7,8 +7,7 @@ import pytest
 from scipy import stats
 
 import unibayes as ub
-from unibayes import dist, results
-from unibayes.analysis.crossval import loo
+from unibayes import dist
 
 pytestmark = pytest.mark.filterwarnings("ignore::unibayes.DiagnosisWarning")
 
@@ -67,7 +66,11 @@ def test_the_same_data_may_be_held_otherwise(other):
 
 
 def test_data_inside_a_factor_are_not_vouched_for():
-    found = factor_of(shift(), ub.marginalize(shift(), "mu"))
+    @ub.model
+    def by_hand():
+        ub.factor("y", dist.MvNormal(0, 1 + np.eye(20)).log_prob(Y), likelihood=True)
+
+    found = factor_of(shift(), by_hand())
     assert found.log_value == pytest.approx(0, abs=1e-9)
     assert "assumed" in found.notes[0]
 
@@ -119,10 +122,12 @@ def test_a_column_that_does_not_apply_is_nan_with_a_note():
     assert list(table.index) == ["shift", "shift (2)", "joint"]
     assert list(table.log_evidence.isna()) == [True, False, False]
     assert table.probability.isna().all()
-    assert list(table.bic.isna()) == list(table.elpd_loo.isna()) == [False, False, True]
+    assert list(table.bic.isna()) == [False, False, True]
+    assert table.elpd_loo.notna().all()
     assert "do not cancel" in table.notes["shift"]
     assert "No BIC" in table.notes["joint"]
-    assert "No LOO" in table.notes["joint"]
+    assert max(len(line) for notes in table.notes for line in notes.splitlines()) <= 120
+    assert "No LOO" in ub.compare([shift(1.0)], seed=1).notes["shift"]
 
 
 def test_one_joint_term_would_make_parameters_free_so_it_has_no_bic():
@@ -147,7 +152,6 @@ def dask_client():
         yield client
 
 
-@pytest.mark.long
 @pytest.mark.parametrize("workers", [ThreadPoolExecutor, dask_client])
 def test_the_table_does_not_depend_on_where_it_is_made(workers):
     models = [shift(prior=dist.Cauchy(0, 1)), shift(prior=dist.StudentT(3, 0, 1)), shift()]
@@ -185,34 +189,85 @@ def test_bad_arguments_are_refused():
         ub.bayes_factor(*models.values())
 
 
-def test_loo_in_blocks_equals_arviz(monkeypatch):
-    import arviz as az
+def test_an_influential_row_is_left_out_exactly():
+    y = np.array([0, 0.1, 25])
+    table = ub.compare([shift(y, dist.Normal(0, 10))], seed=1)
+    truth = stats.norm((y.sum() - y) / 2.01, (1 + 1 / 2.01) ** 0.5).logpdf(y).sum()
+    assert table.elpd_loo["shift"] == pytest.approx(truth, abs=0.1)
+    assert table.notes["shift"] == ""
 
-    rng = np.random.default_rng(2)
-    x, group, y = rng.normal(size=(50, 2)), rng.integers(3, size=50), rng.standard_t(3, 50)
+
+def test_differences_and_stacking_weights():
+    y, means = np.r_[Y[:15] - 4, Y[15:] + 4], np.array([-4, 4, 30])
+    table = ub.compare([ub.fix(shift(y), mu=mean) for mean in means], seed=1)
+    terms = stats.norm(means[:, None]).logpdf(y)
+    np.testing.assert_allclose(table.elpd_diff, (terms - terms[0]).sum(1))
+    np.testing.assert_allclose(table.diff_se, (terms - terms[0]).std(1, ddof=1) * 20**0.5)
+    np.testing.assert_allclose(table.stacking, [0.75, 0.25, 0], atol=1e-4)
+
+
+def test_weighted_rows_compare_with_repeated_ones():
+    @ub.model
+    def weighted(weights):
+        ub.observe("y", dist.Normal(0.5, 1), Y[:3], weights=weights)
+
+    y = np.repeat(Y[:3], [2, 0, 3])
+    table = ub.compare([weighted([2, 0, 3]), ub.fix(shift(y), mu=0)], seed=1)
+    gaps = stats.norm(0.5).logpdf(y) - stats.norm.logpdf(y)
+    assert table.diff_se.max() == pytest.approx(gaps.std(ddof=1) * 5**0.5)
+    with pytest.raises(ub.DataError, match="differ"):
+        ub.compare([weighted([3, 0, 2]), shift(y)])
+
+
+def test_groups_are_named_by_the_model_that_has_them():
+    group = np.arange(20) % 4
 
     @ub.model
-    def regression():
-        a = ub.latent("a", dist.Normal(0, 1), shape=3)
-        mean = a[group] + x @ ub.latent("b", dist.Normal(0, 1), shape=2)
-        parts = [dist.Normal(mean, 1), dist.Normal(mean.mean(), 3)]
-        ub.observe("y", dist.Mixture([0.8, 0.2], parts), y)
+    def separate():
+        g = ub.index("site", group)
+        ub.observe("y", dist.Normal(ub.latent("mu", dist.Normal(0, 1), dims="site")[g], 1), Y)
 
-    fit = ub.infer(model := regression(), seed=1)
-    monkeypatch.setattr(loo, "_ELEMENTS_PER_BLOCK", 7 * 4000)
-    found, expected = (
-        loo.loo(model, results.latent_draws(model, fit)),
-        az.loo(fit, pointwise=True, reff=1),
-    )
-    pointwise = expected.elpd_i if hasattr(expected, "elpd_i") else expected.loo_i
-    np.testing.assert_allclose(found.pointwise, pointwise, atol=1e-3)
-    np.testing.assert_allclose(found.pareto_k, expected.pareto_k, atol=0.05)
-    assert found.se == pytest.approx(expected.se, rel=0.011)  # ArviZ 0.23 divides by n.
+    table = ub.compare([ub.fix(shift(), mu=0), separate()], by="site", seed=1)
+    each = [stats.multivariate_normal(cov=1 + np.eye(5)).logpdf(Y[group == g]) for g in range(4)]
+    np.testing.assert_allclose(table.elpd_loo, [stats.norm.logpdf(Y).sum(), sum(each)])
 
 
-def test_an_influential_row_makes_loo_unreliable():
-    table = ub.compare([shift([0, 0.1, 25], dist.Normal(0, 10))], seed=1)
-    assert "Pareto k" in table.notes["shift"]
+def test_models_may_differ_in_the_outcomes_that_are_not_scored():
+    table = ub.compare([halves(), shift(Y[:8], name="first")], outcome="first", seed=1)
+    truth = stats.norm((Y.sum() - Y) / 20, (1 + 1 / 20) ** 0.5).logpdf(Y)[:8].sum()
+    assert table.elpd_loo["halves"] == pytest.approx(truth, abs=0.1)
+    assert table[["log_evidence", "bic"]].isna().all(axis=None)
+
+
+def test_a_mass_is_not_compared_with_a_density():
+    def of(law, y):
+        return ub.model(lambda: ub.observe("y", law, y))()
+
+    hurdle, plain = dist.Hurdle(dist.Exponential(rate=1), p_zero=0.5), dist.Exponential(rate=1)
+    for a, b, y in [
+        (dist.Poisson(1), plain, [1, 2]),
+        (hurdle, plain, [1, 0]),
+        (dist.Dirichlet([1, 1]), dist.Beta(1, 1), [0.2, 0.8]),
+    ]:
+        with pytest.raises(ub.DataError, match="depend on the units"):
+            factor_of(of(a, y), of(b, y))
+    assert factor_of(of(hurdle, [1, 2]), of(plain, [1, 2])).value == pytest.approx(0.25)
+
+
+def test_a_marginalised_model_is_one_of_the_same_outcomes():
+    marginal = ub.marginalize(shift(), "mu")
+    assert factor_of(shift(), marginal).notes == ()
+    table = ub.compare([shift(), marginal], seed=1)
+    assert table.elpd_diff.min() == pytest.approx(0, abs=0.1)
+    with pytest.raises(ub.DataError, match="20 and 10"):
+        factor_of(marginal, shift(Y[:10]))
+
+
+def test_fits_alone_get_the_right_call():
+    fit = ub.infer(shift(), "exact", seed=1)
+    for fits in (fit, [fit, fit], {"a": fit}):
+        with pytest.raises(ub.ModelError, match=r"ub\.compare\(\{'a': model_a"):
+            ub.compare(fits)
 
 
 def test_a_shared_discrete_latent_is_summed_for_evidence_and_sampled_for_loo():

@@ -2,38 +2,58 @@
 
 import itertools
 import math
+import re
+import textwrap
 from collections import Counter
-from collections.abc import Callable, Mapping, Sequence
-from contextlib import suppress
-from dataclasses import replace
-from typing import Any, NamedTuple
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
 
 import numpy as np
 from scipy import special
 
-from unibayes import results
-from unibayes.analysis.crossval.loo import loo
-from unibayes.analysis.evidence.bayes_factor import evidence_of
-from unibayes.analysis.evidence.bic import bic
-from unibayes.analysis.evidence.comparability import Basis, require_same_data, why_constants_differ
+from unibayes.analysis.crossval.cross_validate import CrossValidation, Design, error_of_sum
+from unibayes.analysis.crossval.rows import Rows
+from unibayes.analysis.crossval.stacking import stacking_weights
+from unibayes.analysis.crossval.units import labels_along
+from unibayes.analysis.evidence.bayes_factor import Evidence, evidence_of
+from unibayes.analysis.evidence.bic import BIC, bic
+from unibayes.analysis.evidence.comparability import (
+    Basis,
+    default_priors,
+    require_same_data,
+    why_constants_differ,
+)
 from unibayes.analysis.evidence.methods import Job
-from unibayes.engine import REGISTRY, Context, resolve_seed
+from unibayes.engine import REGISTRY, Context, Progress, resolve_seed
 from unibayes.engine.executors import Workers
-from unibayes.errors import InferenceError, ModelError, UnsupportedError
-from unibayes.inference.infer import infer_quietly
+from unibayes.errors import DataError, InferenceError, ModelError, UnsupportedError
 from unibayes.language import Model, require_model
-from unibayes.numerics.psis import MOST_PARETO_K
+from unibayes.passes.marginalize import whole_model
 from unibayes.results import Fit
-from unibayes.results.diagnosis import diagnose
 
-COLUMNS = ["log_evidence", "se", "probability", "bic", "elpd_loo", "elpd_se", "notes"]
+_NUMBERS = ["log_evidence", "se", "probability", "bic"]
+_NUMBERS += ["elpd_loo", "elpd_se", "elpd_diff", "diff_se", "stacking"]
+_LONGEST_NOTE = 120
+_REFUSALS = (InferenceError, ModelError, UnsupportedError)
 
 
-class _Elements(NamedTuple):
-    """Part of a model's row."""
+@dataclass(eq=False)
+class _Entry:
+    """One model's row, as it is filled in."""
 
-    numbers: dict[str, float]
-    notes: list[str]
+    job: Job
+    no_evidence: str | None
+    has_same_data: bool
+    evidence: Evidence | None = None
+    bic: BIC | None = None
+    validation: CrossValidation | None = None
+    notes: list[str] = field(default_factory=list)
+
+    def note(self, text: str) -> None:
+        """The first sentence, which gives the cause. The call for that column gives the rest."""
+        sentence = re.split(r"(?<=[^.]\.) (?=[A-Z])", text)[0]
+        self.notes.append(textwrap.shorten(sentence, _LONGEST_NOTE, placeholder=" …"))
 
 
 def compare(
@@ -41,11 +61,16 @@ def compare(
     fits: Sequence[Fit | None] | Mapping[str, Fit | None] | None = None,
     *,
     prior: Sequence[float] | Mapping[str, float] | None = None,
+    by: Any = None,
+    folds: Any = None,
+    ahead: int | None = None,
+    outcome: str | None = None,
     backend: str = "native",
     seed: int | np.random.Generator | None = None,
     executor: Workers | None = None,
+    progress: bool | None = None,
 ) -> Any:
-    """A data frame of evidence, posterior probability, BIC and PSIS-LOO, with a row for each model.
+    """A data frame of evidence, posterior probability, BIC and cross-validation, a row a model.
 
     A number that does not apply is NaN, and `notes` says why. Models of different data are refused.
 
@@ -53,22 +78,34 @@ def compare(
         models: a list, named after their functions, or a dict.
         fits: a list or a dict like `models`. A model that has no fit is fitted here.
         prior: the models' prior weights, as a list or a dict; by default equal.
+        by: as in `cross_validate`. Only one of the models need have a dimension of this name.
+        folds: as in `cross_validate`. Every model gets the same folds.
+        ahead: as in `cross_validate`.
+        outcome: cross-validate only this outcome. The models may then differ in their others.
         backend: where the missing fits are made.
         seed: one seed gives the same table, wherever the work is done.
-        executor: a `concurrent.futures.Executor` or a Dask `Client`; each model is one task.
-    """
-    import pandas as pd
+        executor: a `concurrent.futures.Executor` or a Dask `Client`, for the models and the refits.
+        progress: whether refits show a bar; by default only in a terminal or a notebook.
 
+    >>> @ub.model
+    ... def coin(flips):
+    ...     ub.observe("flips", dist.Bernoulli(ub.latent("p", dist.Beta(1, 1))), flips)
+    >>> model = coin([1, 1, 0, 1, 1, 1, 1, 1, 0, 1])
+    >>> table = ub.compare({"bent": model, "fair": ub.fix(model, p=0.5)}, seed=1)
+    >>> table.probability.round(2).to_dict()
+    {'bent': 0.67, 'fair': 0.33}
+    """
     named = _named(models)
     log_prior = _log_prior(prior, list(named))
     bases = [replace(Basis.of(model), name=name) for name, model in named.items()]
-    pairs = itertools.combinations(bases, 2)
-    doubts = list(dict.fromkeys(note for a, b in pairs for note in require_same_data(a, b)))
+    doubts, has_same_data = _doubts_of_data(bases, outcome)
     REGISTRY.get(backend)
-    context = Context(resolve_seed(seed), executor=executor)
-    tasks = [
-        (Job(model, fit, backend, resolve_seed(rng)), _why_no_evidence(basis, bases))
-        for model, fit, basis, rng in zip(
+    context = Context(resolve_seed(seed), executor=executor, progress=Progress(progress))
+    entries = [
+        _Entry(
+            Job(model, fit, backend, resolve_seed(rng)), _why_no_evidence(x, bases), has_same_data
+        )
+        for model, fit, x, rng in zip(
             named.values(),
             _mirrored(fits, list(named), "fits"),
             bases,
@@ -76,23 +113,29 @@ def compare(
             strict=True,
         )
     ]
-    rows = context.map(_row, tasks)
+    by, folds = (_shared_labels(x, list(named.values()), outcome) for x in (by, folds))
+    designs: list[Design | str] = []
+    for model in named.values():
+        try:
+            designs.append(Design(Rows(model, outcome), by, folds, ahead, None, context.seed))
+        except UnsupportedError as error:
+            designs.append(str(error))
 
-    table = pd.DataFrame([row.numbers for row in rows], list(named), COLUMNS, dtype=float)
-    log_posterior = table["log_evidence"].to_numpy() + log_prior
-    if np.isfinite(log_posterior.max()):
-        table["probability"] = special.softmax(log_posterior)
-        if weak := [x for x, row in zip(named, rows, strict=True) if not row.numbers["reliable"]]:
-            doubts.append(f"The probability is NOT reliable: it uses the evidence of {weak[0]!r}.")
-    else:
-        doubts.append("No probability: it needs the evidence of every model.")
-    if len({row.numbers["terms"] for row in rows if "terms" in row.numbers}) > 1:
-        doubts.append("The models split the data into different terms: BIC and LOO do not compare.")
-    table["notes"] = [" ".join([*row.notes, *doubts]) for row in rows]
-    return table.rename_axis("model")
+    entries = context.map(_with_evidence_and_bic, entries)
+    for entry, design in zip(entries, designs, strict=True):
+        _cross_validate(entry, design, replace(context, seed=entry.job.seed))
+    return _table(dict(zip(named, entries, strict=True)), log_prior, doubts)
 
 
 def _named(models: Sequence[Model] | Mapping[str, Model]) -> dict[str, Model]:
+    given = list(models.values()) if isinstance(models, Mapping) else models
+    if any(
+        hasattr(x, "posterior") for x in [models, *(given if isinstance(given, Sequence) else ())]
+    ):
+        raise ModelError(
+            "ub.compare needs the models, which a fit does not hold. Pass them first, and their "
+            "fits second: ub.compare({'a': model_a, 'b': model_b}, {'a': fit_a, 'b': fit_b})."
+        )
     if not isinstance(models, Sequence | Mapping) or not models:
         raise ModelError("`models` must be a list or a dict of models, with at least one.")
     if isinstance(models, Mapping):
@@ -129,75 +172,121 @@ def _log_prior(prior: Any, names: list[str]) -> np.ndarray:
         return np.log(np.array(given, dtype=float))
 
 
+def _doubts_of_data(bases: list[Basis], outcome: str | None) -> tuple[list[str], bool]:
+    """Notes on the data, and whether all of them are the same, and not only those of `outcome`."""
+    try:
+        pairs = itertools.combinations(bases, 2)
+        return list(dict.fromkeys(x for pair in pairs for x in require_same_data(*pair))), True
+    except DataError:
+        if outcome is None:
+            raise
+    return _doubts_of_data([basis.only(outcome) for basis in bases], None)[0], False
+
+
 def _why_no_evidence(basis: Basis, bases: list[Basis]) -> str | None:
     reasons = (why_constants_differ(basis, other) for other in bases if basis.unnormalized)
     return next(filter(None, reasons), None)
 
 
-def _row(task: tuple[Job, str | None]) -> _Elements:
-    job, refusal = task
-    parts = [
-        _Elements({}, [f"No evidence: {refusal}"])
-        if refusal
-        else _attempt("evidence", _evidence, job),
-        _attempt("BIC", _bic, job),
-        _attempt("LOO", _loo, job),
-    ]
-    numbers = {column: value for part in parts for column, value in part.numbers.items()}
-    return _Elements(numbers, [note for part in parts for note in part.notes])
+def _shared_labels(given: Any, models: list[Model], outcome: str | None) -> Any:
+    """A dimension's name as a label for each row, since a pooled model has no such dimension."""
+    owners = [model for model in models if isinstance(given, str) and given in model.coords]
+    return labels_along(Rows(owners[0], outcome), given) if owners else given
 
 
-def _attempt(what: str, compute: Callable[[Job], _Elements], job: Job) -> _Elements:
+def _with_evidence_and_bic(entry: _Entry) -> _Entry:
+    job = entry.job
+    if not entry.has_same_data:
+        entry.note("No evidence or BIC: the models differ in their other outcomes.")
+        return entry
     try:
-        return compute(job)
-    except (InferenceError, ModelError, UnsupportedError) as error:
-        return _Elements({}, [f"No {what}: {error}"])
+        if entry.no_evidence:
+            raise UnsupportedError(entry.no_evidence)
+        entry.evidence = found = evidence_of(job, "auto")
+        if not found.reliable:
+            entry.note(f"The evidence is NOT reliable: {found.notes[0]}")
+    except _REFUSALS as error:
+        entry.note(f"No evidence: {error}")
+    try:
+        entry.bic = _bic(job)
+        for note in entry.bic.notes:
+            entry.note(f"BIC: {note}.")
+    except _REFUSALS as error:
+        entry.note(f"No BIC: {error}")
+    return entry
 
 
-def _evidence(job: Job) -> _Elements:
-    found = evidence_of(job, "auto")
-    warning = ["The evidence is NOT reliable."] * (not found.reliable)
-    numbers = {"log_evidence": found.log_evidence, "se": found.se, "reliable": found.reliable}
-    return _Elements(numbers, [*warning, *found.notes])
-
-
-def _bic(job: Job) -> _Elements:
+def _bic(job: Job) -> BIC:
     found = bic(job.model, backend=job.backend, seed=job.seed)
-    values = sum(map(len, Basis.of(job.model).observed.values()))
+    values = sum(np.size(outcome.value) for outcome in whole_model(job.model).observed)
     if found.n_params and found.n_obs == 1 < values:
-        raise UnsupportedError("the outcome is one joint term. Give n to ub.bic as `n_obs=`.")
-    notes = [f"BIC: {note}." for note in found.notes]
-    return _Elements({"bic": found.value, "terms": found.n_obs}, notes)
+        raise UnsupportedError("the outcome is one joint term, so give ub.bic its n as `n_obs=`.")
+    return found
 
 
-def _loo(job: Job) -> _Elements:
-    outcomes = [x for x in job.model.outcomes if x.value is not None]
-    if names := [x.name for x in outcomes if not x.distribution._is_normalized]:
-        raise UnsupportedError(f"the density of {names[0]!r} is not normalised.")
-    if (terms := _count_terms(job.model)) < 2:
-        raise UnsupportedError("the likelihood does not split into a term for each observation.")
-    model, draws, notes = job.model, {}, []
-    # A row's own discrete label is best summed out, but a shared one would join the terms.
-    with suppress(UnsupportedError):
-        model = job.smooth if _count_terms(job.smooth) == terms else model
-    if any(latent.value.size for latent in model.latents):
-        fit = job.fit
-        if fit is None or not _can_weigh(fit, model):
-            fit = infer_quietly(model, backend=job.backend, seed=job.seed, log_likelihood=False)
-        draws = results.latent_draws(model, fit)
-        if problems := diagnose(fit).problems:
-            notes.append(f"LOO uses a fit with a problem: {problems[0]}")
-    found = loo(model, draws)
-    if count := int((found.pareto_k > MOST_PARETO_K).sum()):
-        notes.append(f"LOO is not reliable: Pareto k is over 0.7 for {count} of {terms} terms.")
-    return _Elements({"elpd_loo": found.elpd, "elpd_se": found.se, "terms": terms}, notes)
+def _cross_validate(entry: _Entry, design: Design | str, context: Context) -> None:
+    try:
+        if isinstance(design, str):
+            raise UnsupportedError(design)
+        found = design.run(entry.job.fit, entry.job.backend, context)
+        if not found.reliable:
+            raise InferenceError(found.notes[0])
+    except _REFUSALS as error:
+        entry.note(f"No LOO: {error}")
+    else:
+        entry.validation = found
+        entry.notes += found.notes
 
 
-def _can_weigh(fit: Fit, model: Model) -> bool:
-    posterior = results.group(fit, "posterior")
-    is_whole = all(latent.name in posterior for latent in model.latents)
-    return is_whole and results.attributes(fit).get("kind") not in ("point", "approximate")
+def _table(entries: dict[str, _Entry], log_prior: np.ndarray, doubts: list[str]) -> Any:
+    import pandas as pd
+
+    table = pd.DataFrame(
+        np.nan, pd.Index(list(entries), name="model", tupleize_cols=False), _NUMBERS
+    )
+    rows = list(entries.values())
+    evidences = [row.evidence for row in rows]
+    table["log_evidence"] = [x.log_evidence if x else np.nan for x in evidences]
+    table["se"] = [x.se if x else np.nan for x in evidences]
+    table["bic"] = [row.bic.value if row.bic else np.nan for row in rows]
+    table["reliable"] = [x is None or x.reliable for x in evidences]
+
+    log_posterior = table["log_evidence"].to_numpy() + log_prior
+    if np.isfinite(log_posterior.max()):
+        table["probability"] = special.softmax(log_posterior)
+        if weak := list(table.index[~table["reliable"]]):
+            doubts.append(f"The probability is NOT reliable: it uses the evidence of {weak[0]!r}.")
+        doubts += default_priors([x._basis for x in evidences if x])
+    elif rows[0].has_same_data:
+        doubts.append("No probability: it needs the evidence of every model.")
+    if len({row.bic.n_obs for row in rows if row.bic}) > 1:
+        doubts.append("The BICs count the data differently: give ub.bic one `n_obs=` for all.")
+    doubts += _add_cross_validation(table, [row.validation for row in rows])
+    table["notes"] = ["\n".join([*row.notes, *doubts]) for row in rows]
+    return table
 
 
-def _count_terms(model: Model) -> int:
-    return sum(term.formula.size for term in results.likelihood_terms(model))
+def _add_cross_validation(table: Any, found: list[CrossValidation | None]) -> list[str]:
+    table["elpd_loo"] = [x.elpd if x else np.nan for x in found]
+    table["elpd_se"] = [x.se if x else np.nan for x in found]
+    if not (known := [x for x in found if x]):
+        return []
+    if len({x.table["copies"].sum() for x in known}) > 1:
+        return ["The elpds do not compare: the models' rows differ. Give `by` a label for each."]
+    has, best = [x is not None for x in found], int(np.argmax([x.elpd for x in known]))
+    # Equal rows may be weighted in one model and repeated in another.
+    ends = [x.table["copies"].to_numpy().cumsum() for x in known]
+    edges = np.unique(np.concatenate(ends))
+    terms = np.column_stack(
+        [
+            x.table["elpd"].to_numpy()[np.searchsorted(end, edges)]
+            for x, end in zip(known, ends, strict=True)
+        ]
+    )
+    copies = np.diff(edges, prepend=0)
+    table.loc[has, "elpd_diff"] = [x.elpd - known[best].elpd for x in known]
+    with np.errstate(invalid="ignore"):
+        differences = terms.T - terms[:, best]
+    table.loc[has, "diff_se"] = [error_of_sum(x, copies, known[0]._overlap) for x in differences]
+    table.loc[has, "stacking"] = stacking_weights(terms, copies)
+    return []

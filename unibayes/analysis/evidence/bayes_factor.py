@@ -5,7 +5,12 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from unibayes.analysis.evidence.comparability import Basis, require_same_data, why_constants_differ
+from unibayes.analysis.evidence.comparability import (
+    Basis,
+    default_priors,
+    require_same_data,
+    why_constants_differ,
+)
 from unibayes.analysis.evidence.methods import METHODS, Job, estimate
 from unibayes.engine import REGISTRY, resolve_seed
 from unibayes.errors import ModelError, UnsupportedError, suggest
@@ -108,7 +113,7 @@ def bayes_factor(evidence_a: Evidence, evidence_b: Evidence) -> BayesFactor:
         if not isinstance(given, Evidence):
             raise ModelError(f"A result of ub.evidence is needed, not {type(given).__name__!r}.")
     a, b = evidence_a._basis, evidence_b._basis
-    notes = require_same_data(a, b)
+    notes = [*require_same_data(a, b), *default_priors([a, b])]
     if reason := why_constants_differ(a, b):
         raise ModelError(f"There is no Bayes factor of {a.name!r} over {b.name!r}. {reason}")
     log_value = evidence_a.log_evidence - evidence_b.log_evidence

@@ -1,47 +1,64 @@
 """What two evidences must share for their ratio to mean anything: data, and unknown constants."""
 
 import hashlib
+import math
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
 
 from unibayes import graph
 from unibayes.density import term_of
-from unibayes.errors import DataError
+from unibayes.dist.supports import Vectors
+from unibayes.errors import DataError, ModelError, suggest
 from unibayes.graph import Expr
 from unibayes.language import Factor, Latent, Model, Outcome
 from unibayes.passes.conjugacy.elements import Termed
+from unibayes.passes.marginalize import whole_model
+
+# What a value's term measures.
+_DENSITY, _MASS, _JOINT_DENSITY = 0, 1, 2
+_LOWER, _UPPER, _MEASURE, _COPIES = range(4)
 
 
 @dataclass(frozen=True, eq=False)
 class Basis:
     name: str
     observed: dict[str, np.ndarray]
-    """For each outcome, a row of lower and upper bounds for each value that is not missing."""
-    counted: bool
-    """Whether any outcome has a mass, and not a density."""
+    """For each outcome, a row for each value: its bounds, its measure and its copies."""
     factors: tuple[str, ...]
     """The likelihood factors, whose data cannot be seen."""
     unnormalized: tuple[str, ...]
     """The sites that bring an unknown constant."""
     constant: tuple[bytes, ...]
     """Digests of all the terms that decide that constant."""
+    defaults: dict[str, bytes]
+    """A digest of each prior that the user did not choose."""
 
     @classmethod
     def of(cls, model: Model) -> Self:
+        model = whole_model(model)
         outcomes = [x for x in model.outcomes if x.value is not None]
         termed: list[Termed] = [*model.latents, *model.factors, *outcomes]
         sites = [site for site in termed if _is_unnormalized(site)]
         return cls(
             model.name,
-            {x.name: _bounds(x) for x in outcomes},
-            any(x.distribution.support.is_discrete for x in outcomes),
+            {x.name: _values(x) for x in outcomes},
             tuple(x.name for x in model.factors if x.likelihood),
             tuple(site.name for site in sites),
             tuple(sorted(map(_digest_of_site, _with_ancestors(model, sites)))),
+            {x.name: _digest_of_site(x) for x in model.latents if x.has_default_prior},
         )
+
+    def only(self, outcome: str) -> Self:
+        """With no data but those of one outcome or likelihood factor."""
+        if outcome not in (names := [*self.observed, *self.factors]):
+            raise ModelError(
+                f"{self.name!r} has no observed outcome {outcome!r}. {suggest(outcome, names)}"
+            )
+        observed = {name: rows for name, rows in self.observed.items() if name == outcome}
+        return replace(self, observed=observed, factors=() if observed else (outcome,))
 
     def caveat(self) -> str:
         return (
@@ -51,12 +68,15 @@ class Basis:
 
 
 def require_same_data(a: Basis, b: Basis) -> list[str]:
-    """Refuse models of different data. Returns notes on what is still open to doubt."""
-    # Marginalising turns an outcome into a factor of the same name.
+    """Refuse models of different data, and a mass against a density. Returns notes of doubt."""
+    # One model may write by hand, as a factor, the likelihood of the other's outcome.
     mine = {name: rows for name, rows in a.observed.items() if name not in b.factors}
     theirs = {name: rows for name, rows in b.observed.items() if name not in a.factors}
     hides = {bool(x.factors) or len(seen) < len(x.observed) for x, seen in ((a, mine), (b, theirs))}
-    cause = _difference(mine, theirs)
+    if mine.keys() == theirs.keys():
+        theirs = {name: theirs[name] for name in mine}
+    names, first, second = _listed(dict.fromkeys([*mine, *theirs])), _runs(mine), _runs(theirs)
+    cause = _difference(first, second, names)
     if hides == {True, False}:
         cause = f"only one has a likelihood factor ({_listed(a.factors + b.factors)})"
     if cause:
@@ -64,12 +84,30 @@ def require_same_data(a: Basis, b: Basis) -> list[str]:
             f"{a.name!r} and {b.name!r} are models of different data: {cause}. Both must observe "
             "the same rows in the same order and units; for a model of log y, use LogNormal on y."
         )
+    if len(rows := np.flatnonzero(first[:, _MEASURE] != second[:, _MEASURE])):
+        kinds = ["a density", "a probability", "a density of fewer dimensions"]
+        x, y = (kinds[int(side[rows[0], _MEASURE])] for side in (first, second))
+        raise DataError(
+            f"To the value {first[rows[0], _LOWER]:g} of {names}, {a.name!r} gives {x} and "
+            f"{b.name!r} gives {y}, so their ratio would depend on the units. Give both the same "
+            "kind of family: two for counts, say, or a Hurdle in each."
+        )
     if any(hides):
-        names = _listed(dict.fromkeys(a.factors + b.factors))
-        return [f"The data behind the likelihood factor {names} are assumed to be the same."]
-    if a.counted != b.counted:
-        return ["One model gives a probability and the other a density, so units matter."]
+        factors = _listed(dict.fromkeys(a.factors + b.factors))
+        return [f"The data behind the likelihood factor {factors} are assumed to be the same."]
     return []
+
+
+def default_priors(bases: Sequence[Basis]) -> list[str]:
+    """A note on the default priors that the models do not share, on which their ratio rests."""
+    names = dict.fromkeys(
+        name
+        for basis in bases
+        for name, digest in basis.defaults.items()
+        if any(other.defaults.get(name) != digest for other in bases)
+    )
+    listed = _listed(list(names)[:3]) + " and more" * (len(names) > 3)
+    return [f"The evidence rests on the default prior of {listed}: choose your own."] * bool(names)
 
 
 def why_constants_differ(a: Basis, b: Basis) -> str | None:
@@ -83,24 +121,40 @@ def why_constants_differ(a: Basis, b: Basis) -> str | None:
     )
 
 
-def _difference(a: dict[str, np.ndarray], b: dict[str, np.ndarray]) -> str | None:
-    if a.keys() == b.keys():
-        b = {name: b[name] for name in a}
-    mine, theirs = (np.concatenate([np.zeros((0, 2)), *side.values()]) for side in (a, b))
-    if len(mine) != len(theirs):
-        return f"they observe {len(mine)} and {len(theirs)} values"
-    if np.allclose(mine, theirs, rtol=1e-12, atol=0):
+def _difference(a: np.ndarray, b: np.ndarray, names: str) -> str | None:
+    mine, theirs = (x[:, [_LOWER, _UPPER, _COPIES]] for x in (a, b))
+    if not math.isclose(*(counts := [x[:, _COPIES].sum() for x in (a, b)])):
+        return f"they observe {counts[0]:.12g} and {counts[1]:.12g} values"
+    if mine.shape == theirs.shape and np.allclose(mine, theirs, rtol=1e-12, atol=0):
         return None
-    names = _listed(dict.fromkeys([*a, *b]))
-    if np.array_equal(np.sort(mine, 0), np.sort(theirs, 0)):
+    mine, theirs = (_runs({"": x[np.lexsort(x[:, :2].T)]}) for x in (a, b))
+    if np.array_equal(mine, theirs):
         return f"the values of {names} come in another order"
     return f"the values of {names} differ"
 
 
-def _bounds(outcome: Outcome) -> np.ndarray:
-    lower = np.asarray(outcome.value, dtype=float).ravel()
-    upper = lower if outcome.upper is None else np.ravel(outcome.upper)
-    return np.stack([lower, upper], 1)[~np.isnan(lower)]
+def _runs(observed: dict[str, np.ndarray]) -> np.ndarray:
+    """All the rows, with equal neighbours as one: a row of weight 3 is then like three rows."""
+    rows = np.concatenate([np.zeros((0, 4)), *observed.values()])
+    if not len(rows):
+        return rows
+    is_same = np.isclose(rows[1:, :_MEASURE], rows[:-1, :_MEASURE], rtol=1e-12, atol=0).all(1)
+    firsts = np.flatnonzero(np.r_[True, ~is_same])
+    measures = np.maximum.reduceat(rows[:, _MEASURE], firsts)
+    copies = np.add.reduceat(rows[:, _COPIES], firsts)
+    return np.column_stack([rows[firsts, :_MEASURE], measures, copies])
+
+
+def _values(outcome: Outcome) -> np.ndarray:
+    law, lower = outcome.distribution, np.asarray(outcome.value, dtype=float)
+    upper = lower if outcome.upper is None else outcome.upper
+    is_mass = law.support.is_discrete | (lower < upper) | (law._has_atom & (lower == 0))
+    is_tied = law.event_shape and not isinstance(law.support, Vectors)  # As on a simplex.
+    measure = np.where(is_mass, _MASS, _JOINT_DENSITY if is_tied else _DENSITY)
+    weights = np.ones(()) if outcome.weights is None else outcome.weights
+    copies = weights.reshape(weights.shape + (1,) * len(law.event_shape))
+    rows = np.stack(np.broadcast_arrays(lower, upper, measure, copies), -1).reshape(-1, 4)
+    return rows[~np.isnan(rows[:, _LOWER]) & (rows[:, _COPIES] > 0)]
 
 
 def _is_unnormalized(site: Termed) -> bool:

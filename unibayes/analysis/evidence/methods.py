@@ -39,9 +39,7 @@ class Job:
 
     def __post_init__(self) -> None:
         if self.fit is not None:
-            posterior = results.group(self.fit, "posterior")
-            is_summed = any(x.is_discrete and x.name not in posterior for x in self.model.latents)
-            results.require_fit_of(self.smooth if is_summed else self.model, self.fit)
+            require_fit(self.model, self.fit)
 
     @cached_property
     def smooth(self) -> Model:
@@ -66,6 +64,13 @@ class Job:
     def fit_by(self, method: str, *, backend: str | None = None) -> Fit:
         """The given fit if this method made it, and else a new one."""
         return self.fit if self.given_method == method else self.infer(method, backend=backend)
+
+
+def require_fit(model: Model, fit: Fit) -> None:
+    """Refuse a fit that is neither the model's, nor that of its sum over the discrete latents."""
+    posterior = results.group(fit, "posterior")
+    summed = [x.name for x in model.latents if x.is_discrete and x.name not in posterior]
+    results.require_fit_of(marginalize(model, summed) if summed else model, fit)
 
 
 def estimate(job: Job, method: str) -> Estimate:
