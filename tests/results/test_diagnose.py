@@ -1,3 +1,5 @@
+import re
+
 import arviz as az
 import numpy as np
 import pytest
@@ -7,7 +9,10 @@ from support.fakes import autoregression, fit_of
 from support.models import counts, schools, standard
 from support.numerics import build
 from unibayes import dist
-from unibayes.results import group
+from unibayes.inference.infer import infer_quietly
+from unibayes.numerics.convergence import convergence
+from unibayes.results import diagnosis, draws_group, group, set_group
+from unibayes.results.arviz_api import from_groups
 
 
 def noise(*shape):
@@ -33,9 +38,9 @@ def test_r_hat_and_ess_equal_arvizs(rho, draws):
 
 
 def test_a_good_fit_is_ok_and_silent(recwarn):
-    diagnosis = ub.diagnose(ub.infer(counts(), seed=1))
-    assert diagnosis.ok
-    assert str(diagnosis).startswith("Diagnosis: ok")
+    found = ub.diagnose(ub.infer(counts(), seed=1))
+    assert found.ok
+    assert str(found).startswith("Diagnosis: ok")
     assert not [w for w in recwarn if issubclass(w.category, ub.DiagnosisWarning)]
 
 
@@ -84,6 +89,116 @@ def test_elements_that_are_constant_by_construction_are_skipped():
         ub.deterministic("correlation", factor @ factor.T)
         ub.deterministic("never", factor[1, 0] > 2)
 
-    diagnosis = ub.diagnose(ub.infer(build(model), seed=1))
-    assert diagnosis.ok
-    assert len(diagnosis.table) == 5 + 6
+    found = ub.diagnose(ub.infer(build(model), seed=1))
+    assert found.ok
+    assert len(found.table) == 5 + 6
+
+
+def problem_of(fit, kind):
+    return next(x for x in ub.diagnose(fit).problems if x.kind == kind)
+
+
+def test_the_chain_that_is_lost_is_named_with_how_far_below_it_is():
+    offsets = np.array([[0], [0], [1], [0]])
+    fit = fit_of({"lp": noise()[::-1] - 220 * offsets}, x=noise() + 9 * offsets)
+    problem = problem_of(fit, "r_hat")
+    assert re.search(r"in chain 2 and .* log density there is 2[12]\d\.\d below", problem.cause)
+    assert "init=" in problem.remedy
+
+
+def test_a_chain_in_another_mode_of_the_same_density_is_named_too():
+    fit = fit_of({"lp": noise()[::-1]}, x=noise() + np.array([[0], [9], [0], [0]]))
+    problem = problem_of(fit, "r_hat")
+    assert "chain 1 differs most" in problem.cause
+    assert "modes" in problem.remedy
+
+
+def remedy_for_divergences(prior, method="nuts", centred=None, **options):
+    def model():
+        scale = ub.latent("scale", dist.Gamma(9, rate=9))
+        ub.latent("x", prior(scale), shape=3, noncentered=centred)
+
+    fit = infer_quietly(build(model), method, seed=1, tune=20, draws=20, **options)
+    stats = group(fit, "sample_stats")
+    set_group(fit, "sample_stats", stats.assign(diverging=stats["lp"] > stats["lp"].mean()))
+    return problem_of(fit, "divergences").remedy
+
+
+def test_only_remedies_that_are_accepted_and_not_in_force_are_offered():
+    def normal(scale):
+        return dist.Normal(0, scale)
+
+    assert "give 'x' `noncentered=true`" in remedy_for_divergences(normal, centred=False).lower()
+    assert "noncentered" not in remedy_for_divergences(normal, centred=True)
+    assert "noncentered" not in remedy_for_divergences(lambda s: dist.Beta(s, 2), centred=False)
+    assert "target_accept" in remedy_for_divergences(normal)
+    assert "target_accept" not in remedy_for_divergences(normal, target_accept=0.99)
+    assert "target_accept" not in remedy_for_divergences(normal, "metropolis")
+
+
+def frozen_in(model, **draws):
+    """The latents that are called frozen if those given never leave these values."""
+    values = {name: np.broadcast_to(x, (2, 50, *np.shape(x))) for name, x in draws.items()}
+    moving = ub.sample_prior(model, draws=100, seed=1).prior
+    values = {
+        x.name: moving[x.name].values.reshape(2, 50, *x.shape) for x in model.latents
+    } | values
+    fit = from_groups({"posterior": draws_group(model, values, {})})
+    return {name for name, kind in kinds(fit) if kind == "frozen"}
+
+
+@ub.model
+def occupancy(seen):
+    z = ub.latent("z", dist.Bernoulli(ub.latent("psi", dist.Beta(1, 1))), shape=len(seen))
+    ub.observe("seen", dist.Binomial(3, z * ub.latent("p", dist.Beta(2, 2))), seen)
+
+
+def test_an_indicator_that_the_data_settle_is_not_frozen():
+    assert frozen_in(occupancy([1, 2, 3]), z=[1, 1, 1]) == set()
+    assert frozen_in(occupancy([1, 0, 3]), z=[1, 1, 1]) == {"z"}
+
+
+@pytest.mark.parametrize(
+    "law",
+    [
+        lambda z, x: dist.Bernoulli(abs(z[0] - z[1])),
+        lambda z, x: dist.Uniform(x + 10 * z.sum() - 11, x + 10 * z.sum() - 8),
+        lambda z, x: dist.Normal(x + 10 * z.sum(), 0.01),
+    ],
+)
+def test_one_that_only_other_latents_hold_in_place_is(law):
+    def model():
+        z, x = ub.latent("z", dist.Bernoulli(0.5), shape=2), ub.latent("x", dist.Normal(0, 10))
+        ub.observe("y", law(z, x), 1.0)
+
+    assert frozen_in(build(model), z=[1, 0]) == {"z"}
+
+
+@pytest.mark.parametrize(
+    ("x", "kind"),
+    [
+        (np.where(noise() > 3, np.nan, noise()), "nan"),
+        (noise() + np.array([[0], [0], [0], [1]]), "r_hat"),
+        (noise() * [[1], [1], [1], [3]], "r_hat"),
+        (autoregression(np.random.default_rng(1), 0.8, (4, 500)), "ess"),
+    ],
+)
+def test_a_large_deterministic_is_screened_and_its_one_fault_is_found(x, kind, monkeypatch):
+    rows, ranked = noise(4, 500, 40, 25) + 1e9, []
+    rows[..., 31, 7] = x
+    fit = fit_of(b=noise(), mean=rows)
+    fit.posterior["mean"].attrs["role"] = "deterministic"
+    monkeypatch.setattr(diagnosis, "convergence", lambda x: ranked.append(len(x)) or convergence(x))
+    assert "mean[31, 7]" in problem_of(fit, kind).cause
+    assert max(ranked) <= 121
+    assert kind != "ess" or len(ub.diagnose(fit).table) == 1001
+
+
+@pytest.mark.parametrize("error", [KeyboardInterrupt, MemoryError])
+def test_a_diagnosis_that_is_stopped_does_not_lose_the_fit(error, monkeypatch):
+    def stop(draws):
+        raise error
+
+    monkeypatch.setattr(diagnosis, "convergence", stop)
+    with pytest.warns(ub.DiagnosisWarning, match="The fit is whole"):
+        assert ub.infer(counts(), seed=1).posterior["lam"].shape == (4, 1000)

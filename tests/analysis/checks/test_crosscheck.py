@@ -157,3 +157,32 @@ def test_fits_of_different_things_are_refused():
         ub.agreement(fit_of(x=z), fit_of(y=z))
     with pytest.raises(ub.ModelError, match="labels differ"):
         ub.agreement(fit_of(x=z), fit_of(x=z[..., :2]))
+
+
+def correlated(rng, r, size=30):
+    x = autoregression(rng, 0.3, (4, 1000, size))
+    x[..., 1] = r * x[..., 0] + np.sqrt(1 - r**2) * x[..., 1]
+    return fit_of(x=x)
+
+
+@pytest.mark.parametrize(("r", "s"), [(0.9, -0.9), (0, 0.25), (0.99, 0.999)])
+def test_a_difference_in_one_correlation_is_seen(r, s):
+    rng = np.random.default_rng(1)
+    found = ub.agreement(correlated(rng, r), correlated(rng, s))
+    assert found.verdict == "disagree"
+    assert "correlation of x[0] and x[1]" in found.notes[0]
+
+
+def test_equal_correlations_raise_no_false_alarm():
+    rng = np.random.default_rng(2)
+    found = [ub.agreement(correlated(rng, r, 8), correlated(rng, r, 8)) for r in [0, 0.9, 1] * 5]
+    assert {x.verdict for x in found} == {"agree"}
+
+
+def test_two_right_fits_of_an_occupancy_model_agree():
+    def model():
+        z = ub.latent("z", dist.Bernoulli(ub.latent("psi", dist.Beta(1, 1))), shape=4)
+        ub.observe("y", dist.Binomial(3, z * ub.latent("p", dist.Beta(2, 2))), [0, 1, 0, 2])
+
+    a, b = (infer_quietly(build(model), "gibbs", seed=seed, draws=2000) for seed in (1, 2))
+    assert ub.agreement(a, b).verdict == "agree"

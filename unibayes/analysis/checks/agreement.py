@@ -1,5 +1,6 @@
 """Whether two fits are draws from one distribution, as far as their Monte Carlo errors can tell."""
 
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any, Literal
@@ -26,12 +27,14 @@ _FATAL = {"nan", "frozen", "short", "bfmi", "interrupted", "method"}
 # Past an exponential's kurtosis, a mean or a variance is too slow to be normal, so ranks stand in.
 _HEAVY_KURTOSIS = 9.0
 _TAILS = (0.05, 0.95)
+_MOST_PAIRED, _PAIRS_TESTED = 1000, 20
+_ROUNDING = 1e-6
 _COLUMNS = ["variable", "statistic", "a", "b", "z", "se", "differs"]
 
 
 @dataclass(frozen=True, repr=False, eq=False)
 class Agreement(Verdict):
-    """`table` has a row for each statistic of each scalar.
+    """`table` has a row for each statistic of each scalar, and for the pairs that differ most.
 
     Its columns are the values in fits `a` and `b`, their gap in standard errors (`z`), that
     standard error in posterior standard deviations (`se`; for a quantile, in probability), and
@@ -47,10 +50,16 @@ class Agreement(Verdict):
 
 
 def agreement(fit_a: Fit, fit_b: Fit) -> Agreement:
-    """Compare the means, standard deviations and tail quantiles of what two fits share.
+    """Compare the means, standard deviations, tail quantiles and correlations of two fits.
 
     The verdict is "agree", "disagree" or "inconclusive". Runs that did not converge, or that are
     too short to show a difference, never agree.
+
+    >>> @ub.model
+    ... def pair(r):
+    ...     ub.latent("x", dist.MvNormal([0, 0], [[1, r], [r, 1]]))
+    >>> ub.agreement(ub.infer(pair(0.5), seed=1), ub.infer(pair(-0.5), seed=2)).verdict
+    'disagree'
     """
     return compare_fits({"the first fit": fit_a, "the second fit": fit_b})
 
@@ -70,9 +79,13 @@ def compare_fits(fits: dict[str, Fit], false_alarms: float = FALSE_ALARMS) -> Ag
             for i, label in enumerate(a.labels)
             for row in _compare_element(label, a.draws[i], b.draws[i])
         ]
+        rows += _compare_pairs(a, b)
     table = pd.DataFrame(rows, columns=[*_COLUMNS[:-1], "freedom"])
     chance = 2 * special.stdtr(table.pop("freedom").to_numpy(float), -table.z.abs().to_numpy(float))
-    table["differs"] = chance < false_alarms / max(len(table), 1)
+    # The pairs were chosen for their gaps, so they are judged as the worst of all that there are.
+    is_pair, paired = table.statistic == "correlation", min(len(a.labels), _MOST_PAIRED)
+    counts = np.where(is_pair, math.comb(paired, 2), (~is_pair).sum())
+    table["differs"] = chance < false_alarms / counts / (1 + is_pair.any())
     if doubts or table.empty:
         return Agreement("inconclusive", table, doubts or ["nothing varies in either fit"])
     if table.differs.any():
@@ -115,16 +128,14 @@ def _shared_elements(a: Elements, b: Elements) -> tuple[Elements, Elements]:
 def _doubt(fit: Fit) -> str | None:
     """Why a fit's Monte Carlo errors cannot be believed."""
     diagnosis = diagnose(fit)
+    r_hat, *sizes = diagnosis.worst
     diverging = results.statistics(fit).get("diverging", np.zeros(1))
     for problem in diagnosis.problems:
         if (
             problem.kind in _FATAL
             or (problem.kind == "divergences" and diverging.mean() > MOST_DIVERGING)
-            or (problem.kind == "r_hat" and diagnosis.table.r_hat.max() > _MOST_R_HAT)
-            or (
-                problem.kind == "ess"
-                and diagnosis.table[["ess_bulk", "ess_tail"]].min(axis=None) < _LEAST_ESS
-            )
+            or (problem.kind == "r_hat" and r_hat > _MOST_R_HAT)
+            or (problem.kind == "ess" and min(sizes) < _LEAST_ESS)
         ):
             return f"{problem.cause}. {problem.remedy}"
     return None
@@ -152,6 +163,36 @@ def _compare_element(label: str, a: np.ndarray, b: np.ndarray) -> Iterator[tuple
                 np.quantile(b, p),
                 *_gap(b <= cut, a <= cut),
             )
+
+
+def _compare_pairs(a: Elements, b: Elements) -> Iterator[tuple[Any, ...]]:
+    """The correlations of normal scores, for the pairs in which Fisher's z differs most."""
+    if len(a.labels) < 2:
+        return
+    # Latents come first, since a deterministic follows from them.
+    chosen = np.argsort(a.may_be_constant, kind="stable")[:_MOST_PAIRED]
+    u, v = (_standard_scores(x.draws[chosen]) for x in (a, b))
+    r, s = (np.tensordot(x, x, ((1, 2), (1, 2))) / x[0].size for x in (u, v))
+    gaps = np.nan_to_num(np.abs(np.arctanh(0.999 * r) - np.arctanh(0.999 * s)))
+    first, second = np.triu_indices(len(chosen), 1)
+    for pair in np.argsort(-gaps[first, second])[:_PAIRS_TESTED]:
+        i, j = first[pair], second[pair]
+        if gaps[i, j] > _ROUNDING:
+            # Each draw's influence on the correlation, whose spread gives the error.
+            x, y = (
+                c + w[i] * w[j] - c * (w[i] ** 2 + w[j] ** 2) / 2
+                for w, c in ((u, r[i, j]), (v, s[i, j]))
+            )
+            label = f"{a.labels[chosen[i]]} and {a.labels[chosen[j]]}"
+            yield label, "correlation", r[i, j], s[i, j], *_gap(x, y)
+
+
+def _standard_scores(draws: np.ndarray) -> np.ndarray:
+    """NaN for an element that is mostly one value: a few draws would decide its correlations."""
+    scores, ordered = normal_scores(draws)
+    low, high = np.quantile(ordered, _TAILS, axis=1, method="lower")
+    scores -= scores.mean((1, 2), keepdims=True)
+    return scores / np.where(low < high, scores.std((1, 2)), np.nan)[:, None, None]
 
 
 def _gap(a: np.ndarray, b: np.ndarray) -> tuple[float, float, float]:
