@@ -11,6 +11,7 @@ from unibayes.analysis.checks.kl_divergence import kl_divergence
 from unibayes.analysis.checks.risk import risk
 from unibayes.analysis.checks.sbc import calibrate
 from unibayes.analysis.compare import compare
+from unibayes.analysis.crossval.cross_validate import cross_validate
 from unibayes.analysis.decision.confidence_intervals import confidence_interval
 from unibayes.analysis.decision.credible_intervals import interval
 from unibayes.analysis.decision.decide import decide
@@ -69,6 +70,7 @@ __all__ = [
     "confidence_interval",
     "conjugate",
     "coverage",
+    "cross_validate",
     "crosscheck",
     "data",
     "decide",

@@ -45,7 +45,7 @@ _CAPTIONS = {
 }
 _FORMATS = {
     **dict.fromkeys(("ess_bulk", "ess_tail"), ".0f"),
-    **dict.fromkeys(("bic", "elpd_loo", "elpd_se", "z"), ".2f"),
+    **dict.fromkeys(("bic", "elpd_loo", "elpd_se", "elpd_diff", "diff_se", "stacking", "z"), ".2f"),
     **dict.fromkeys(("r_hat", "log_evidence"), ".3f"),
 }
 
@@ -161,10 +161,10 @@ def _facts(fit: Fit, attrs: dict[str, Any]) -> dict[str, Any]:
 
 
 def _comparison(table: Any) -> dict[str, Any]:
-    """The numbers as a table, and the notes apart, since they are long."""
+    """The numbers as a table, and the notes apart, which also say what is not reliable."""
     notes = table["notes"].dropna().items() if "notes" in table else ()
     return {
-        "table": _table(table.drop(columns="notes", errors="ignore")),
+        "table": _table(table.drop(columns=["notes", "reliable"], errors="ignore")),
         "notes": [(name, note) for name, note in notes if note],
         "images": _images(comparison_figures(table)),
     }
