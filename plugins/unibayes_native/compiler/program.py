@@ -14,6 +14,7 @@ from unibayes_native.compiler.passes.collapse import COLLAPSE
 from unibayes_native.compiler.passes.expand import EXPAND
 from unibayes_native.compiler.passes.least_squares import LEAST_SQUARES
 from unibayes_native.compiler.passes.rewrite import Rules, rewrite
+from unibayes_native.compiler.passes.row_blocks import in_row_blocks
 from unibayes_native.compiler.passes.sums import SUMS
 from unibayes_native.compiler.passes.unroll import UNROLL
 from unibayes_native.compiler.passes.views import VIEWS
@@ -43,7 +44,7 @@ class Program:
         self.output_size = sum(node.size for node in outputs)
         finite = dict.fromkeys(inputs, graph.Range())
         outputs = rewrite(simplify(inputs, outputs), _BEFORE_EMITTING, finite)
-        module, self._layout = emit_module(inputs, outputs)
+        module, self._layout = emit_module(inputs, in_row_blocks(outputs))
         require_memory(
             self._layout.scratch_size,
             "the arrays that one evaluation of this model needs",

@@ -16,8 +16,9 @@ from unibayes_native.compiler.passes.collapse import by_row, is_sum_over_rows, r
 from unibayes_native.compiler.passes.rewrite import Rules, source_of
 
 LEAST_SQUARES = Rules()
-_MOST_COLUMNS = 400
-_MOST_ELEMENTS = 10**8
+_MOST_COLUMNS = 4000
+# The factorisation costs rows * columns², and must repay that in a short run's gradients.
+_MOST_COST_IN_GRADIENTS = 20_000
 _ROWS_PER_BLOCK = 8192
 _GATHER_COST = 8  # In columns of a product.
 
@@ -91,7 +92,8 @@ def by_triangular_factor(node: Expr, ranges: graph.Ranges) -> Expr | None:
         return None
     rows, columns = len(x), sum(block.coefficients.size for block in blocks)
     per_row = sum(_GATHER_COST if b.gathers else b.coefficients.size for b in blocks)
-    if 2 * columns > rows or 2 * columns**2 > rows * per_row or rows * columns > _MOST_ELEMENTS:
+    is_cheaper = 2 * columns <= rows and 2 * columns**2 <= rows * per_row
+    if not is_cheaper or columns**2 > _MOST_COST_IN_GRADIENTS * per_row:
         return None
     factor = np.zeros((0, columns))
     for start in range(0, rows, _ROWS_PER_BLOCK):  # In pieces, so that X is never held whole.

@@ -1,0 +1,67 @@
+"""Rewrites that only large data set off give the plain evaluator's values."""
+
+import numpy as np
+import pytest
+
+import unibayes as ub
+from unibayes import dist, graph
+from unibayes_native.compiler import program
+from unibayes_native.target import Target
+
+RNG = np.random.default_rng(0)
+X, GROUP = RNG.normal(size=(7013, 40)), RNG.integers(9, size=7013)
+Y = RNG.integers(2, size=7013)
+
+
+def predictor(*shape):
+    return X @ ub.latent("b", dist.Normal(0, 1), shape=(40, *shape))
+
+
+def logistic():
+    ub.observe("y", dist.Bernoulli(logits=ub.latent("a", dist.Normal(0, 1)) + predictor()), Y)
+
+
+def grouped():
+    level = ub.latent("level", dist.Normal(0, 1), shape=9)[GROUP]
+    ub.observe("y", dist.StudentT(4, level + predictor(), ub.latent("s", dist.HalfNormal(1))), Y)
+
+
+def softmax():
+    ub.observe("y", dist.Categorical(logits=predictor(6)), GROUP % 6)
+
+
+def centred_on_its_own_mean():
+    eta = predictor()
+    ub.observe("y", dist.Poisson(log_rate=eta - eta.mean()), Y)
+
+
+def assert_matches_the_evaluator(model):
+    target = Target(model)
+    space, x = target.space, RNG.normal(size=target.size) / 10
+    total = space.log_prior + space.log_likelihood
+    value, *gradient = space.evaluate([total, *graph.gradient(total, space.inputs)], x)
+    found = target.value_and_grad(x)
+    assert found[0] == pytest.approx(value, rel=1e-10)
+    np.testing.assert_allclose(found[1], np.concatenate(gradient, None), rtol=1e-7, atol=1e-7)
+    return target
+
+
+@pytest.mark.parametrize(
+    ("function", "is_blocked"),
+    [(logistic, True), (grouped, True), (softmax, True), (centred_on_its_own_mean, False)],
+)
+def test_blocks_of_rows(function, is_blocked, monkeypatch):
+    emitted, emit = [], program.emit_module
+    monkeypatch.setattr(program, "emit_module", lambda x, y: emitted.extend(y) or emit(x, y))
+    assert_matches_the_evaluator(ub.model(function)())
+    assert any(node.op == "scan" for node in graph.topological(emitted)) == is_blocked
+
+
+def test_a_wide_normal_regression_costs_its_columns_and_not_its_rows():
+    @ub.model
+    def wide(x):
+        b = ub.latent("b", dist.Normal(0, 1), shape=450)
+        ub.observe("y", dist.Normal(x @ b, ub.latent("s", dist.HalfNormal(1))), x[:, 0] + 1)
+
+    few, many = (assert_matches_the_evaluator(wide(RNG.normal(size=(n, 450)))) for n in (950, 2000))
+    assert many.gradient_program.work == few.gradient_program.work
