@@ -67,7 +67,7 @@ def main(folder: Path) -> None:
     figures |= ub.plots(table)
 
     folder.mkdir(parents=True, exist_ok=True)
-    fit.to_netcdf(folder / "fit.nc")
+    ub.save(fit, folder / "fit.nc")
     for name, figure in figures.items():
         figure.savefig(folder / f"{name}.png", dpi=100)
     page = folder / "report.html"

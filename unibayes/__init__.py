@@ -47,6 +47,7 @@ from unibayes.passes.fix import fix
 from unibayes.passes.marginalize import marginalize
 from unibayes.results import version as _version
 from unibayes.results.diagnosis import diagnose
+from unibayes.results.saving import save
 from unibayes.results.summary import summary
 
 __version__ = _version("unibayes")
@@ -108,6 +109,7 @@ __all__ = [
     "responsibilities",
     "risk",
     "sample_prior",
+    "save",
     "summary",
 ]
 __all__ += _requests.__all__

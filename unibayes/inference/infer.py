@@ -3,7 +3,6 @@
 import dataclasses
 import os
 import time
-import warnings
 from collections.abc import Mapping
 from contextlib import closing, nullcontext
 from contextvars import ContextVar
@@ -31,7 +30,6 @@ from unibayes.engine import (
 )
 from unibayes.errors import (
     DataError,
-    DiagnosisWarning,
     InferenceError,
     ModelError,
     UnsupportedError,
@@ -42,7 +40,7 @@ from unibayes.language.model import count_elements
 from unibayes.limits import require_memory
 from unibayes.passes.marginalize import whole_model
 from unibayes.results import Fit
-from unibayes.results.diagnosis import diagnose
+from unibayes.results.diagnosis import warn_of_problems
 
 # 80 MB. Above it, the pointwise log likelihood is stored only when it is asked for.
 _MOST_LIKELIHOOD_ELEMENTS = 10_000_000
@@ -107,8 +105,8 @@ def infer(
         draws = engine.run(model, request, context)
     attrs = _attributes(model, request, engine, context, draws, time.perf_counter() - started)
     fit = as_fit(model, _checked(model, draws, backend), attrs, log_likelihood)
-    if _WARNS.get() and not (diagnosis := diagnose(fit)).ok:
-        warnings.warn(f"{model.name!r} on {backend}. {diagnosis}", DiagnosisWarning, stacklevel=2)
+    if _WARNS.get():
+        warn_of_problems(fit, f"{model.name!r} on {backend}")
     return fit
 
 

@@ -10,6 +10,7 @@ from unibayes.density import Settings, Term, terms, unused_name
 from unibayes.language import Model, Outcome
 from unibayes.limits import require_memory
 from unibayes.passes.marginalize import for_leave_one_out, whole_model
+from unibayes.results.annotations import annotations
 from unibayes.results.arviz_api import Dataset, Fit, from_groups, version
 
 FORMAT_VERSION = 1
@@ -58,9 +59,8 @@ def draws_group(model: Model, draws: Arrays, attrs: Mapping[str, Any]) -> Datase
     # What a diagnosis needs, to tell an element that cannot move from a chain that does not.
     for site in model.deterministics:
         group.variables[site.name].attrs["role"] = "deterministic"
-    for latent in model.latents:
-        if elements := latent.prior.support.constant_elements(latent.prior.event_shape):
-            group.variables[latent.name].attrs["constant_cells"] = json.dumps(elements)
+    for name, facts in annotations(model, values).items():
+        group.variables[name].attrs.update(facts)
     return group
 
 
