@@ -1,0 +1,144 @@
+"""A formula's right side as an expression: fixed terms, smooths, varying effects and offsets."""
+
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from unibayes.blocks.declaring import fitted, size_of
+from unibayes.blocks.formula.design import code
+from unibayes.blocks.formula.fixed_effects import Units, fixed_effects, suited
+from unibayes.blocks.formula.parsing import Term, Terms, Variable, Varying, name_of_term
+from unibayes.blocks.formula.scope import Factor, Numeric, Scope, storable
+from unibayes.blocks.formula.transforms import columns_in, evaluate
+from unibayes.blocks.hilbert_gp import gp
+from unibayes.blocks.imputation import imputed
+from unibayes.blocks.splines import spline
+from unibayes.blocks.varying_effects import Covariance, covariance
+from unibayes.errors import ModelError, suggest
+from unibayes.graph import Value
+
+_OPTIONS = {"s": ("by", "k", "period"), "gp": ("box", "by", "k", "nu")}
+_PRIORS = {"s": ("sd",), "gp": ("amplitude", "lengthscale")}
+_MOST_VARYING = 50
+
+
+class Predictor(NamedTuple):
+    value: Value
+    """For each row, or one value for all."""
+    variance: Value | None
+    """Of the varying effects that are to be averaged over, and that `value` leaves out."""
+    level: Value
+    """What centring took from `value`, if it has no intercept to make up for that."""
+
+
+def offset_of(terms: Terms, scope: Scope) -> Value:
+    return sum(scope.numbers(variable.arguments[0]) for variable in terms.offsets)
+
+
+def predictor(
+    terms: Terms,
+    scope: Scope,
+    prefix: str,
+    units: Units,
+    groups: Mapping[str, str],
+    *,
+    hides_intercept: bool = False,
+) -> Predictor:
+    """Declare the latents of a right side, with `prefix` before their names.
+
+    `groups` says, for each grouping, whether a row's group is "given", "typical" or "average".
+    """
+    fixed = _with_straight_parts(terms)
+    _impute(fixed, scope)
+    coded = code(fixed, scope)
+    value, level = fixed_effects(coded, scope, prefix, units, hides_intercept=hides_intercept)
+    for smooth in terms.smooths:
+        value = value + _smooth(smooth, scope, prefix, units)
+    variance = None
+    for varying in terms.varying:
+        spread, kind = (
+            _covariance(varying, scope, prefix, units),
+            groups[name_of_term(varying.group)],
+        )
+        if kind == "given":
+            value = value + spread.effects(*scope.groups(varying.group))
+        elif kind == "average":
+            variance = spread.variance() + (0 if variance is None else variance)
+    return Predictor(value + offset_of(terms, scope) if terms.offsets else value, variance, level)
+
+
+def _with_straight_parts(terms: Terms) -> list[Term]:
+    """The fixed terms, and those that a smooth's penalty would leave free."""
+    fixed = {frozenset(term): term for term in terms.fixed}
+    for smooth in terms.smooths:
+        is_open = smooth.function == "s" and "period" not in smooth.keywords
+        parts: list[Term] = [(x,) for x in smooth.arguments if is_open]
+        if by := smooth.keywords.get("by"):
+            parts += [(by,), *((*part, by) for part in parts)]
+        for part in parts:
+            fixed.setdefault(frozenset(part), part)
+    return list(fixed.values())
+
+
+def _impute(fixed: list[Term], scope: Scope) -> None:
+    """Give each `mi(x)` a regression on the formula's complete predictors."""
+    variables = list(dict.fromkeys(variable for term in fixed for variable in term))
+    for variable in variables:
+        if variable.function != "mi" or variable in scope.variables:
+            continue
+        if len(variable.arguments) != 1 or variable.keywords:
+            raise ModelError(f"{variable.name} must hold one predictor, as in mi(x).")
+        inner = variable.arguments[0]
+        complete = code([(), *((x,) for x in variables if x.function != "mi")], scope)[1:]
+        given = tuple(term.matrix(term.numbers).toarray() for term in complete if all(term.cells))
+        numbers = scope.numbers(inner, missing_ok=True)
+        values = imputed(scope.free(inner.name), numbers, given=given or None)
+        is_seen = ~np.isnan(numbers)
+        filled = np.where(is_seen, numbers, numbers[is_seen].mean() if is_seen.any() else 0)
+        sources = frozenset(columns_in(inner, scope.table))
+        scope.variables[variable] = Numeric(storable(variable.name), filled, values, sources)
+
+
+def _smooth(smooth: Variable, scope: Scope, prefix: str, units: Units) -> Value:
+    kind, keywords = str(smooth.function), smooth.keywords
+    for key in keywords:
+        if key not in _OPTIONS[kind]:
+            raise ModelError(f"{smooth.name} has no option {key!r}. {suggest(key, _OPTIONS[kind])}")
+    by = keywords.pop("by", None)
+    shown = [x.name for x in smooth.arguments] + ([f"by={by.name}"] if by else [])
+    name = scope.free(f"{prefix}{kind}({', '.join(shown)})", ["_weight"])
+    options: dict[str, Any] = {key: evaluate(x, scope.table, name) for key, x in keywords.items()}
+    options |= {key: scope.priors.get(f"{name}_{key}") for key in _PRIORS[kind]}
+    multiplier, size = None, 1.0
+    if by and isinstance(variable := scope.variable(by), Factor):
+        options["by"] = variable.levels[variable.codes]
+    elif by:
+        multiplier = scope.numbers(by)
+        size = float(fitted(f"{name}_by_size", size_of(multiplier)))
+    inputs = tuple(scope.numbers(x) for x in smooth.arguments)
+    if kind == "s":
+        curve = spline(name, inputs, linear=False, scale=units.spread / size, **options)
+    else:
+        curve = gp(name, inputs, scale=units.spread / size, **options)
+    return curve if multiplier is None else curve * multiplier
+
+
+def _covariance(varying: Varying, scope: Scope, prefix: str, units: Units) -> Covariance:
+    coded, group = code(varying.terms, scope), name_of_term(varying.group)
+    matrices = [term.matrix(term.numbers) for term in coded]
+    if (count := sum(x.shape[1] for x in matrices)) > _MOST_VARYING:
+        raise ModelError(
+            f"Each {group!r} would have {count} effects, and {_MOST_VARYING} is the most. For a "
+            f"factor f with many levels, write (1 | {group}) + (1 | {group}:f)."
+        )
+    pairs = zip(coded, matrices, strict=True)
+    labels = [term.column_name(j) for term, x in pairs for j in range(x.shape[1])]
+    name = storable(prefix + group)
+    if scope.free(name, ["_sd"]) != name:  # A second term of the same groups.
+        name = f"{name}_{coded[-1].name}"
+    name = scope.free(name, ["_sd", "_effect"])
+    sd = suited(f"{name}_sd", scope.priors.get(f"{name}_sd"), (count,) * (count > 1))
+    chol = suited(f"{name}_chol", scope.priors.get(f"{name}_chol"), (count, count))
+    columns = np.hstack([x.toarray() for x in matrices])
+    return covariance(name, columns, labels, varying.correlated, units.spread, sd, chol)

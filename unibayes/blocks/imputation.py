@@ -1,0 +1,71 @@
+"""A predictor with missing values, under a normal model of its own (Little and Rubin 2019).
+
+The values that were seen are an outcome of that model, and the rest are latents under it. This is
+right when the chance of being missing does not depend on the missing value, given the other data.
+"""
+
+import zlib
+
+import numpy as np
+
+from unibayes import math as m
+from unibayes.blocks import declaring
+from unibayes.blocks.declaring import counted_dim, declare, fitted, named, sd_prior, spread_of
+from unibayes.dist import Normal
+from unibayes.errors import DataError
+from unibayes.graph import Expr, Value
+from unibayes.language import dim, latent, observe
+
+
+def imputed(name: str, x: Value, *, given: Value = None) -> Expr:
+    """A continuous predictor, with a latent in the place of each missing value.
+
+    It declares the outcome `name`, and `<name>_missing`, `<name>_mean`, `<name>_slope` and
+    `<name>_sd`. In a prediction for other rows, missing values are drawn from that model.
+
+    Args:
+        name: what the predictor is called.
+        x: its values.
+        given: complete predictors that it may depend on linearly. Pass all the others of the
+            model: their coefficients are biased if they are related to `x` and left out.
+
+    >>> @ub.model
+    ... def weights(age, weight):
+    ...     ub.observe("weight", dist.Normal(8 + 2 * ub.blocks.imputed("age", age), 1), weight)
+    >>> weights([2, None, 5, None], [12, 15, 18, 13]).coords["age_row"].tolist()
+    ['1', '3']
+    """
+    values = declaring.as_matrix(x, name, missing_ok=True)
+    if values.shape[1] > 1:
+        raise DataError(f"{name!r} must be one column, not {values.shape[1]}.")
+    values, seen = values[:, 0], values[~np.isnan(values)]
+    if not len(seen):
+        declaring.object_to_fitting(f"{name!r} is missing in every row, so it cannot be imputed.")
+        seen = np.zeros(1)
+    if len(seen) > 2 and len(np.unique(seen)) == 2 and len(seen) < len(values):
+        declaring.object_to_fitting(
+            f"{name!r} takes only two values, so a normal model cannot impute it. Give its missing "
+            "values a level of their own, or a Bernoulli latent."
+        )
+    centre, spread = fitted(f"{name}_units", [seen.mean(), spread_of(seen)])
+    mean = declare(f"{name}_mean", None, Normal(centre, 2.5 * spread)) + np.zeros(len(values))
+    others = np.empty((len(values), 0)) if given is None else declaring.as_inputs(given, name)
+    declaring.require_rows(name, len(values), len(others))
+    if given is not None:
+        centres, spreads = fitted(f"{name}_given_units", [others.mean(0), spread_of(others)])
+        axis = counted_dim(f"{name}_given", others.shape[1])
+        slope = declare(f"{name}_slope", None, Normal(0, 2.5 * spread / spreads), dims=axis)
+        mean = mean + named(others - centres, f"{name}_predictors", given) @ slope
+    sd = declare(f"{name}_sd", None, sd_prior(spread))
+    observe(name, Normal(mean, sd), named(values, name, x))
+
+    # A row's number identifies it only among the very rows that were fitted.
+    checksum = zlib.crc32(np.column_stack([np.nan_to_num(values, nan=np.inf), others]).tobytes())
+    prefix = "" if fitted(f"{name}_checksum", checksum) == checksum else "new "
+    rows = np.flatnonzero(np.isnan(values))
+    dim(f"{name}_row", [f"{prefix}{row}" for row in rows])
+    missing = latent(f"{name}_missing", Normal(mean[rows], sd), dims=f"{name}_row")
+    if not len(rows):
+        return m.sum(missing) + values
+    places = np.maximum(np.cumsum(np.isnan(values)) - 1, 0)
+    return m.where(np.isnan(values), missing[places], named(np.nan_to_num(values), name))
