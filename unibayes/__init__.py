@@ -1,6 +1,6 @@
 """Write a Bayesian model once, and run it on the native engine, PyMC or NumPyro."""
 
-from unibayes import dist, gaussian, kernels, math
+from unibayes import blocks, dist, gaussian, kernels, math
 from unibayes.algorithms.integration.integrate import integrate
 from unibayes.algorithms.partition import log_partition
 from unibayes.algorithms.two_sample import mmd
@@ -22,6 +22,7 @@ from unibayes.analysis.prediction.predict import predict
 from unibayes.analysis.prediction.responsibilities import responsibilities
 from unibayes.analysis.report.figures import plots
 from unibayes.analysis.report.page import report
+from unibayes.blocks.formula.function import formula
 from unibayes.dist.fisher_information import fisher_information
 from unibayes.engine import backends
 from unibayes.engine import requests as _requests
@@ -66,6 +67,7 @@ __all__ = [
     "backends",
     "bayes_factor",
     "bic",
+    "blocks",
     "calibrate",
     "compare",
     "confidence_interval",
@@ -85,6 +87,7 @@ __all__ = [
     "factor",
     "fisher_information",
     "fix",
+    "formula",
     "frozen",
     "gaussian",
     "index",
