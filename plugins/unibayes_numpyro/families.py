@@ -74,9 +74,22 @@ def _by_logits(d: dist.Bernoulli | dist.Binomial, lower: Lowering) -> Any | None
 
 
 def _poisson(d: dist.Poisson, lower: Lowering) -> Any:
-    # At a rate of zero, as an exposure of zero gives, NumPyro's gradient is NaN.
-    rate = lower(d.mean)
-    return nd.Poisson(jnp.where(rate == 0, jax.lax.stop_gradient(rate), rate), **_UNCHECKED)
+    return nd.Poisson(_held_at_zero(lower(d.mean)), **_UNCHECKED)
+
+
+def _multinomial(d: dist.Multinomial, lower: Lowering) -> Any:
+    return nd.Multinomial(lower(d.n).astype(int), _held_at_zero(lower(d.p)), **_UNCHECKED)
+
+
+def _held_at_zero(x: Any) -> Any:
+    """At a rate or a chance of zero, as an exposure of zero gives, NumPyro's gradient is NaN."""
+    return jnp.where(x == 0, jax.lax.stop_gradient(x), x)
+
+
+def _pareto(d: dist.Pareto, lower: Lowering) -> Any:
+    pareto = _by_table(d, lower)
+    pareto.base_dist._validate_args = False  # Or a value at the scale itself has no density.
+    return pareto
 
 
 def _mixture(d: dist.Mixture, lower: Lowering) -> Any | None:
@@ -100,6 +113,8 @@ _SPECIAL: dict[type, Callable[[Any, Lowering], Any]] = {
     dist.Bernoulli: _by_logits,
     dist.Binomial: _by_logits,
     dist.Poisson: _poisson,
+    dist.Multinomial: _multinomial,
+    dist.Pareto: _pareto,
     dist.MvStudentT: lambda d, lower: nd.MultivariateStudentT(
         lower(d.df), lower(d.loc), jnp.linalg.cholesky(lower(d.scale)), **_UNCHECKED
     ),

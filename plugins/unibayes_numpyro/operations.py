@@ -17,22 +17,22 @@ def _times(a: Array, b: Array) -> Array:
     return jnp.where(jnp.isnan(a * b) & ((a == 0) | (b == 0)), 0.0, a * b)
 
 
-@jax.custom_jvp
-def _betainc(a: Array, b: Array, x: Array) -> Array:
-    return special.betainc(a, b, x)
+def _with_our_slopes(op: str) -> Callable[..., Array]:
+    """In a shape parameter JAX has no derivative, or no second one, so ours are lowered."""
+    function = jax.custom_jvp(getattr(special, op))
 
+    @function.defjvp
+    def slope(args: tuple[Array, ...], tangents: tuple[Array, ...]) -> tuple[Array, Array]:
+        nodes = [graph.variable("operand", arg.shape) for arg in args]
+        node = graph.apply(op, *nodes)
+        value, *slopes = graph.interpret(
+            [node, *graph.gradient(node, nodes)], RULES, dict(zip(nodes, args, strict=True))
+        )
+        return value, sum(
+            jnp.where(jnp.isfinite(s), s, 0.0) * t for s, t in zip(slopes, tangents, strict=True)
+        )
 
-@_betainc.defjvp
-def _betainc_slope(args: tuple[Array, ...], tangents: tuple[Array, ...]) -> tuple[Array, Array]:
-    """JAX has no derivative in the shapes, so all three are lowered from ours."""
-    nodes = [graph.variable("operand", arg.shape) for arg in args]
-    node = graph.apply("betainc", *nodes)
-    value, *slopes = graph.interpret(
-        [node, *graph.gradient(node, nodes)], RULES, dict(zip(nodes, args, strict=True))
-    )
-    return value, sum(
-        jnp.where(jnp.isfinite(s), s, 0.0) * t for s, t in zip(slopes, tangents, strict=True)
-    )
+    return function
 
 
 _SAME_NAME = (
@@ -42,16 +42,13 @@ _SAME_NAME = (
 )
 _ELEMENTWISE: dict[str, Callable[..., Array]] = {
     **{name: getattr(jnp, name) for name in _SAME_NAME.split()},
-    **{
-        name: getattr(special, name)
-        for name in ("erf", "erfc", "digamma", "zeta", "gammainc", "gammaincc")
-    },
+    **{name: getattr(special, name) for name in ("erf", "erfc", "digamma", "zeta")},
+    **{name: _with_our_slopes(name) for name in ("gammainc", "gammaincc", "betainc")},
     "times": _times,
     "sigmoid": jax.nn.sigmoid,
     "softplus": jax.nn.softplus,
     "log_ndtr": lambda x: special.log_ndtr(x, series_order=8),
     "lgamma": special.gammaln,
-    "betainc": _betainc,
     "detach": jax.lax.stop_gradient,
 }
 

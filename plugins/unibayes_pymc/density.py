@@ -11,7 +11,9 @@ from pytensor.graph.replace import graph_replace
 
 from unibayes.extend import LogDensity, Lowering, Model, Unconstrained, per_model
 from unibayes_pymc.operations import RULES
-from unibayes_pymc.to_pymc import Translation
+from unibayes_pymc.to_pymc import Translation, in_float64
+
+_FIRST_STEP, _STEP_IN_SDS = 1e-6, 1e-3
 
 
 class Density(LogDensity):
@@ -19,7 +21,7 @@ class Density(LogDensity):
         space, lower = Unconstrained(model), Lowering(RULES)
         self._x = x = pt.tensor("x", shape=(space.size,), dtype="float64")
         # By default PyTensor 2 holds small constants in float32, which costs PyMC 5 eight digits.
-        with pytensor.config.change_flags(cast_policy="numpy+floatX"):
+        with in_float64(cast_policy="numpy+floatX"):
             translation = Translation(model, plain=True)
             for block in space.blocks:
                 lower.bind(block.free, x[space.slices[block.latent.name]].reshape(block.free.shape))
@@ -42,16 +44,34 @@ class Density(LogDensity):
         return values, gradients
 
     def hessian(self, x: np.ndarray) -> np.ndarray:
-        rows = np.array([self._hessian_times(x, axis) for axis in np.eye(len(x))])
+        times = self._hessian_times or self._by_differences
+        rows = np.array([times(x, axis) for axis in np.eye(len(x))])
         return (rows + rows.T) / 2
 
     @cached_property
-    def _hessian_times(self) -> Callable[..., np.ndarray]:
+    def _hessian_times(self) -> Callable[..., np.ndarray] | None:
+        """None where PyTensor has only a first derivative, as in an incomplete gamma's shape."""
         direction = self._x.type("direction")
-        with pytensor.config.change_flags(cast_policy="numpy+floatX"):
-            product = pt.grad(self._gradient @ direction, self._x, disconnected_inputs="ignore")
+        try:
+            with in_float64(cast_policy="numpy+floatX"):
+                product = pt.grad(self._gradient @ direction, self._x, disconnected_inputs="ignore")
+        except (NotImplementedError, pytensor.gradient.NullTypeGradError):
+            return None
         return self._compiled([self._x, direction], product)
 
+    def _by_differences(self, x: np.ndarray, axis: np.ndarray) -> np.ndarray:
+        """Central differences of the gradient. A first one finds the scale for the second."""
+
+        def difference(step: float) -> np.ndarray:
+            after, before = (self._at_point(x + s * axis)[1] for s in (step, -step))
+            return (after - before) / (2 * step)
+
+        size = max(abs(x @ axis), 1)
+        rough = difference(_FIRST_STEP * size)
+        curvature = abs(rough @ axis)
+        return difference(_STEP_IN_SDS * min(curvature**-0.5, size)) if curvature > 0 else rough
+
+    @in_float64()
     def _compiled(self, inputs: list[Any], outputs: Any) -> Callable[..., Any]:
         return self._pm_model.compile_fn(
             outputs, inputs=inputs, on_unused_input="ignore", point_fn=False

@@ -7,7 +7,6 @@ from typing import Any
 import numpy as np
 import pytensor
 import pytensor.tensor as pt
-from pytensor.gradient import zero_grad
 
 from unibayes.extend import Expr, graph
 from unibayes_pymc.ode import Solve
@@ -18,20 +17,25 @@ _CHOLESKY = {"on_error": "nan"} if _IS_VERSION_2 else {}
 
 
 class _Detach(pytensor.scalar.basic.UnaryScalarOp):
-    """For PyMC 5, which removes `zero_grad` from a graph before it differentiates."""
+    """PyMC removes `zero_grad` from a graph before it differentiates."""
+
+    name = "detach"
+    nfunc_spec = ("positive", 1, 1)  # How NumPy and Numba compute it.
 
     def impl(self, x: float) -> float:
         return x
 
-    def grad(self, inputs: list[Any], cotangents: list[Any]) -> list[Any]:
+    def pullback(self, inputs: list[Any], outputs: list[Any], cotangents: list[Any]) -> list[Any]:
         return [inputs[0].zeros_like()]
+
+    L_op = pullback  # Its name in PyTensor 2.
 
     def c_code(self, node: Any, name: str, inputs: list[str], outputs: list[str], sub: Any) -> str:
         return f"{outputs[0]} = {inputs[0]};"
 
 
-_detach = (
-    pt.elemwise.Elemwise(_Detach(pytensor.scalar.basic.same_out)) if _IS_VERSION_2 else zero_grad
+_detach = pt.elemwise.Elemwise(
+    _Detach(pytensor.scalar.basic.same_out) if _IS_VERSION_2 else _Detach()
 )
 
 

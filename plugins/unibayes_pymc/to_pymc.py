@@ -1,7 +1,8 @@
 """Build a PyMC model from one of ours."""
 
+import contextlib
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -18,6 +19,7 @@ from unibayes.extend import (
     Lowering,
     Model,
     Outcome,
+    UnsupportedError,
     dist,
     graph,
     log_orderings,
@@ -32,11 +34,22 @@ from unibayes_pymc.families import translate
 from unibayes_pymc.operations import RULES
 
 
+@contextlib.contextmanager
+def in_float64(**flags: str) -> Iterator[None]:
+    """Whatever `floatX` the user has set. Flags are global, so none is touched needlessly."""
+    wanted = {"floatX": "float64", **flags}
+    changes = {key: x for key, x in wanted.items() if getattr(pytensor.config, key) != x}
+    with pytensor.config.change_flags(**changes):
+        yield
+
+
 class Translation:
     """`pm_model` is for sampling. If `plain`, it has no transforms and is for the log joint."""
 
     def __init__(self, model: Model, *, plain: bool = False) -> None:
         self._plain = plain
+        if not plain:
+            _require_own_names(model)
         rewrite = reparameterize(model)
         self._model, self._inverses = (model, {}) if plain else (rewrite.model, rewrite.inverses)
         self._lower = Lowering(RULES, () if plain else self._model.latents)
@@ -128,6 +141,15 @@ class Translation:
         _add_term(unused_name(self._model, f"{site.name}_{role}"), value)
 
 
+def _require_own_names(model: Model) -> None:
+    for site in (*model.latents, *model.deterministics, *model.outcomes, *model.factors):
+        if pm.util.is_transformed_name(site.name):
+            raise UnsupportedError(
+                f"PyMC keeps names like {site.name!r} for its transformed variables. Give it one "
+                "that does not end in two underscores."
+            )
+
+
 def _add_term(name: str, value: Any) -> None:
     """PyMC renames what it is given, which may be a latent itself, or another term."""
     pm.Potential(name, pt.as_tensor(value).copy())
@@ -144,9 +166,10 @@ def _has_transform(site: Latent) -> bool:
 
 
 @per_model
+@in_float64()
 def compile_log_joint(model: Model) -> Callable[[Mapping[str, np.ndarray]], float]:
     # By default PyTensor 2 holds small constants in float32, which costs PyMC 5 eight digits.
-    with pytensor.config.change_flags(cast_policy="numpy+floatX"):
+    with in_float64(cast_policy="numpy+floatX"):
         pm_model = Translation(model, plain=True).pm_model
         logp = pm_model.logp()
     function = pm_model.compile_fn(logp, inputs=pm_model.value_vars, on_unused_input="ignore")

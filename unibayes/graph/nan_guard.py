@@ -17,6 +17,7 @@ from unibayes.graph.traverse import topological, with_args
 
 # Their partial derivatives are constants or selections, which cannot be NaN.
 _LINEAR = {"add", "subtract", "negative", "where"}
+_SELECTIONS = {"maximum", "minimum", "logaddexp"}
 
 
 class Guard:
@@ -47,8 +48,10 @@ def _shield(node: Expr, args: list[Expr]) -> list[Expr]:
     regular = abs(with_args(node, still)) < math.inf
     if node.op in ("sqrt", "power"):
         regular = regular & ((still[0] != 0) | (node.op == "power" and still[1] == 1))
-    if node.op in ("times", "divide"):
-        regular = regular & (abs(still[0]) + abs(still[1]) < math.inf)
+    if node.op in ("gammainc", "gammaincc", "betainc"):
+        regular = regular & (still[-1] > 0) & (node.op != "betainc" or still[-1] < 1)
+    if node.op not in _SELECTIONS:  # A finite value of an infinite operand is a limit, and flat.
+        regular = regular & (sum(map(abs, still[1:]), abs(still[0])) < math.inf)
     pairs = zip(args, still, strict=True)
     return [arg if arg.is_known else apply("where", regular, arg, held) for arg, held in pairs]
 
