@@ -9,12 +9,15 @@ from unibayes.extend import (
     ABC,
     NUTS,
     SMC,
+    Context,
+    Draws,
     Gibbs,
     LogDensity,
     Method,
     MethodTable,
     Metropolis,
     Model,
+    Request,
     Unavailable,
     density_methods,
     hookimpl,
@@ -79,6 +82,12 @@ class PyMC(MethodTable):
     @property
     def version(self) -> str:
         return version("pymc")
+
+    def run(self, model: Model, request: Request, context: Context) -> Draws:
+        from unibayes_pymc.to_pymc import in_float64
+
+        with in_float64():
+            return super().run(model, request, context)
 
     def log_density(self, model: Model, point: Mapping[str, np.ndarray]) -> float:
         from unibayes_pymc.to_pymc import compile_log_joint

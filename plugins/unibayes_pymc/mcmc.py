@@ -1,8 +1,10 @@
 """Run PyMC's own samplers: NUTS, Metropolis, and for Gibbs the compound step that it picks."""
 
+import itertools
 import multiprocessing
 import sys
 import threading
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -45,12 +47,15 @@ def run(model: Model, request: NUTS | Metropolis | Gibbs, context: Context) -> D
         for name, x in zip(translation.starts, starts, strict=True)
     ]
     names = [latent.name for latent in model.latents]
+    cores = min(context.cores, request.chains) if _can_fork() else 1
+    callback = _stop_after_a_short_chain(request.tune + request.draws) if cores == 1 else None
     try:
         fit = pm.sample(
             draws=request.draws,
             tune=request.tune,
             chains=request.chains,
-            cores=min(context.cores, request.chains) if _can_fork() else 1,
+            cores=cores,
+            callback=callback,
             random_seed=int(rngs[0].integers(2**63)),
             initvals=[
                 dict(zip(translation.starts, chain, strict=True))
@@ -88,6 +93,17 @@ def _step_options(request: NUTS | Metropolis | Gibbs, pm_model: Any) -> dict[str
         }
     with pm_model:
         return {"step": pm.Metropolis()} if isinstance(request, Metropolis) else {}
+
+
+def _stop_after_a_short_chain(length: int) -> Callable[..., None]:
+    """When chains run in turn, PyMC takes Ctrl-C as the end of one, and goes on to the next."""
+    steps = itertools.count()
+
+    def look(trace: Any, draw: Any) -> None:
+        if next(steps) < draw.chain * length:
+            raise KeyboardInterrupt
+
+    return look
 
 
 def _as_statistic(name: str, values: np.ndarray) -> Any:
