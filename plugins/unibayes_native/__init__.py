@@ -42,7 +42,7 @@ def _log_joint_program(model: Model) -> "Program":
 
 
 class Native(MethodTable):
-    """LLVM and Numba are imported only when something is run."""
+    """LLVM is imported only when something is run."""
 
     name = "native"
     methods = (

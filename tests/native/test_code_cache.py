@@ -8,7 +8,7 @@ import pytest
 
 from support.numerics import run_script
 from unibayes_native.compiler import code_cache
-from unibayes_native.mcmc import jitted
+from unibayes_native.loops.entry import entry
 
 pytestmark = pytest.mark.skipif(not hasattr(os, "geteuid"), reason="it sets POSIX permissions")
 
@@ -56,21 +56,14 @@ def total(x):
     return len(x)
 
 
-def test_code_is_not_shared_between_settings_or_versions_of_numba(folder, monkeypatch):
-    from unibayes_native.mcmc import numba_build
-
-    built = numba_build.build(total, (np.ones(3),))
-    monkeypatch.setattr(numba_build, "build", lambda *_: built)
-
+def test_code_is_not_shared_between_processors_or_versions_of_llvm(folder, monkeypatch):
     def files_after_a_call():
-        assert jitted.entry(total)(np.ones(3)) == 3
+        assert entry(total)(np.ones(3)) == 3
         return len(list(folder.glob("total-*")))
 
     assert files_after_a_call() == files_after_a_call() == 1
-    monkeypatch.setenv("NUMBA_OPT", "0")
+    monkeypatch.setattr("llvmlite.__version__", "99")
     assert files_after_a_call() == 2
-    monkeypatch.setattr(jitted, "version", lambda name: "99")
-    assert files_after_a_call() == 3
 
 
 @pytest.mark.long

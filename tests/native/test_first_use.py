@@ -8,10 +8,13 @@ from support.numerics import run_script
 
 SCRIPT = """
 import sys, arviz, unibayes as ub
+from unibayes_native.compiler import jit
+built, build = [], jit.object_code
+jit.object_code = lambda module: built.append(module) or build(module)
 def model():
     ub.latent("x", ub.dist.Normal(0, 1))
 fit = ub.infer(ub.model(model)(), "metropolis", seed=1)
-print(float(fit.posterior["x"].sum()), "unibayes_native.mcmc.numba_build" in sys.modules)
+print(float(fit.posterior["x"].sum()), bool(built))
 assert "jaxlib" not in sys.modules
 """
 

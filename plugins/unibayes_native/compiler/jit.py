@@ -48,14 +48,16 @@ class ObjectCode:
             self.address: int = self._engine.get_function_address("run")
 
 
-def object_code(text: str, function: str) -> tuple[bytes, set[str]]:
-    """Machine code for a function of some optimised IR, and the outside functions that it calls."""
+def object_code(source: Module) -> bytes:
+    """Optimised machine code for a module's function `run`, to be kept in a file."""
     with _LOCK:
-        module = llvm.parse_assembly(text, llvm.create_context())
-        module.get_function(function).name = "run"
-        outside = {f.name for f in module.functions if f.is_declaration}
-        needs = {name for name in outside if not name.startswith("llvm.")}
-        return _target_machine().emit_object(module), needs
+        module, machine = llvm.parse_assembly(str(source), llvm.create_context()), _target_machine()
+        module.triple, module.data_layout = machine.triple, str(machine.target_data)
+        tuning = llvm.create_pipeline_tuning_options(speed_level=1)
+        tuning.loop_unrolling = tuning.loop_vectorization = False
+        builder = llvm.create_pass_builder(machine, tuning)
+        builder.getModulePassManager().run(module, builder)
+        return machine.emit_object(module)
 
 
 def host() -> tuple[str, ...]:

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from unibayes_native.mcmc.intrinsics import inner, run_program
+from unibayes_native.loops.intrinsics import run_program
 from unibayes_native.target import Target
 
 ELEMENT_ACCEPTANCE = 0.44
@@ -34,19 +34,16 @@ class Jumps(NamedTuple):
         return cls(elements, np.zeros(len(elements)))
 
 
-@inner
 def log_density(density: Density, x: np.ndarray) -> float:
     run_program(density.address, density.table, x, density.out)
     return density.out[0] + density.out[1]
 
 
-@inner
 def chance_of(log_ratio: float) -> float:
     """min(1, ratio); zero if the ratio is NaN or the density infinite."""
     return math.exp(min(log_ratio, 0.0)) if log_ratio < math.inf else 0.0
 
 
-@inner
 def try_element(
     density: Density, x: np.ndarray, lp: float, element: int, value: float, rng: np.random.Generator
 ) -> tuple[float, float]:
@@ -60,7 +57,6 @@ def try_element(
     return lp, chance
 
 
-@inner
 def jump_each(
     density: Density, x: np.ndarray, lp: float, jumps: Jumps, rng: np.random.Generator, gain: float
 ) -> float:

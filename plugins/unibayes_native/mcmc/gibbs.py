@@ -17,11 +17,11 @@ from unibayes.engine.requests import NUTS, Gibbs
 from unibayes.language import Model
 from unibayes.results import Problem
 from unibayes_native.compiler import Program
+from unibayes_native.loops.entry import entry
+from unibayes_native.loops.intrinsics import run_program
 from unibayes_native.mcmc.discrete_steps import Density, Jumps, jump_each, log_density
 from unibayes_native.mcmc.driver import sample
 from unibayes_native.mcmc.full_conditionals import Update, exact_updates
-from unibayes_native.mcmc.intrinsics import inner, run_program
-from unibayes_native.mcmc.jitted import entry
 from unibayes_native.mcmc.metric import Metric
 from unibayes_native.mcmc.nuts import NutsChain
 from unibayes_native.mcmc.step_size import adapt_step, jittered_step
@@ -103,7 +103,6 @@ class Sweep(NamedTuple):
     jumps: Jumps
 
 
-@inner
 def _draw_exactly(sweep: Sweep, x: np.ndarray, rng: np.random.Generator) -> None:
     noise, first = x[sweep.noise_start :], 0
     for k in range(len(sweep.programs)):

@@ -13,6 +13,7 @@ import numpy as np
 from unibayes.engine import Context, Draws
 from unibayes.engine.requests import Metropolis
 from unibayes.language import Model
+from unibayes_native.loops.entry import entry
 from unibayes_native.mcmc.chain import Chain
 from unibayes_native.mcmc.discrete_steps import (
     ELEMENT_ACCEPTANCE,
@@ -24,7 +25,6 @@ from unibayes_native.mcmc.discrete_steps import (
     try_element,
 )
 from unibayes_native.mcmc.driver import sample
-from unibayes_native.mcmc.jitted import entry
 from unibayes_native.mcmc.proposals import UserProposal, proposed_latents, require_reach
 from unibayes_native.mcmc.windows import SHARE_OF_HISTORY, metric_updates
 from unibayes_native.target import Target

@@ -12,8 +12,6 @@ import math
 
 import numpy as np
 
-from unibayes_native.mcmc.intrinsics import inner
-
 _TARGET, _SETTLED, _CAUTION, _CENTRE, _COUNT, _SHORTFALL, _LOG_STEP, _LOG_MEAN, _AVERAGED = range(9)
 _DELAY, _SHRINKAGE = 10.0, 0.05
 _JITTER = 0.1
@@ -35,7 +33,6 @@ def restart_average(step: np.ndarray) -> None:
     step[_AVERAGED] = 0
 
 
-@inner
 def adapt_step(step: np.ndarray, acceptance: float, diverged: float) -> None:
     count = step[_COUNT] = step[_COUNT] + 1
     if diverged and count > step[_SETTLED]:
@@ -48,7 +45,6 @@ def adapt_step(step: np.ndarray, acceptance: float, diverged: float) -> None:
     step[_LOG_MEAN] += (step[_LOG_STEP] - step[_LOG_MEAN]) / step[_AVERAGED]
 
 
-@inner
 def jittered_step(step: np.ndarray, rng: np.random.Generator, is_tuning: bool) -> float:
     """The next step size. The jitter keeps it off any period of the dynamics."""
     size = math.exp(step[_LOG_STEP if is_tuning else _LOG_MEAN])

@@ -13,8 +13,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from unibayes_native.mcmc.intrinsics import inner, run_program
-from unibayes_native.mcmc.jitted import entry
+from unibayes_native.loops.entry import entry
+from unibayes_native.loops.intrinsics import lanes, run_program
 from unibayes_native.mcmc.metric import Metric
 from unibayes_native.mcmc.step_size import adapt_step, jittered_step
 
@@ -56,68 +56,62 @@ class Workspace(NamedTuple):
         return cls(table, x.copy(), out.copy(), points, y, p, np.zeros((2, size)))
 
 
-@inner
 def copy(source: np.ndarray, target: np.ndarray) -> None:
-    for i in range(len(source)):
+    for i in lanes(len(source)):
         target[i] = source[i]
 
 
-@inner
 def _stretch(metric: Metric, v: np.ndarray) -> None:
     """v ← (I + Σ (stretch - 1) u uᵀ) v. The directions are orthogonal, so each acts alone."""
     for k in range(len(metric.stretch)):
         u = metric.directions[k]
         along = 0.0
-        for i in range(len(v)):
+        for i in lanes(len(v)):
             along += u[i] * v[i]
         along *= metric.stretch[k] - 1
-        for i in range(len(v)):
+        for i in lanes(len(v)):
             v[i] += along * u[i]
 
 
-@inner
 def _pull_back(metric: Metric, gradient: np.ndarray, force: np.ndarray) -> None:
-    for i in range(len(force)):
+    for i in lanes(len(force)):
         force[i] = metric.scale[i] * gradient[i]
     _stretch(metric, force)
 
 
-@inner
 def _leapfrog(
     address: int, w: Workspace, metric: Metric, old: int, new: int, side: int, step: float
 ) -> float:
     """One step from row `old` to row `new`. Gives the energy there."""
     y, p, y_old, p_old, force = w.y[new], w.p[new], w.y[old], w.p[old], w.force[side]
     x, start = w.x[: len(y)], w.points[_CURRENT]
-    for i in range(len(y)):
+    for i in lanes(len(y)):
         p[i] = p_old[i] + step / 2 * force[i]
-    for i in range(len(y)):
+    for i in lanes(len(y)):
         x[i] = y[i] = y_old[i] + step * p[i]
     _stretch(metric, x)
-    for i in range(len(y)):
+    for i in lanes(len(y)):
         x[i] = start[i] + metric.scale[i] * x[i]
     run_program(address, w.table, w.x, w.out)
     _pull_back(metric, w.out[1:], force)
     twice_kinetic = 0.0
-    for i in range(len(y)):
+    for i in lanes(len(y)):
         p[i] += step / 2 * force[i]
         twice_kinetic += p[i] * p[i]
     return twice_kinetic / 2 - w.out[0]
 
 
-@inner
 def _turns(w: Workspace, a: int, b: int, step: float) -> bool:
     """Whether either end of the stretch from row a to row b moves against its summed momenta."""
     y_a, y_b, p_a, p_b = w.y[a], w.y[b], w.p[a], w.p[b]
     at_a = at_b = 0.0
-    for i in range(len(y_a)):
+    for i in lanes(len(y_a)):
         span = (y_b[i] - y_a[i]) + step / 2 * (p_a[i] + p_b[i])  # ε times the sum of momenta.
         at_a += span * p_a[i]
         at_b += span * p_b[i]
     return min(at_a * step, at_b * step) <= 0
 
 
-@inner
 def _halves_turn(
     w: Workspace, first: int, left: int, right: int, last: int, step: float, are_leaves: bool
 ) -> bool:
@@ -130,7 +124,6 @@ def _halves_turn(
     return False
 
 
-@inner
 def _row(leaf: int) -> int:
     """Where a subtree keeps a leaf: by the run of equal bits that ends its number.
 
@@ -144,7 +137,6 @@ def _row(leaf: int) -> int:
     return 1 + 2 * run + parity
 
 
-@inner
 def transition(
     address: int,
     w: Workspace,

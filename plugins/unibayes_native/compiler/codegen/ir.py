@@ -9,6 +9,7 @@ from contextlib import contextmanager
 from typing import TypeAlias
 
 REAL, INT, INT32, BOOL, POINTER = "double", "i64", "i32", "i1", "ptr"
+_BYTES = {REAL: 8, INT: 8, INT32: 4, BOOL: 1, POINTER: 8}
 Operand: TypeAlias = "Value | float"
 
 # LLVM's time on a block grows faster than its length.
@@ -75,10 +76,13 @@ class Value:
         return self.intrinsic("fabs")
 
     def intrinsic(self, name: str, *more: Operand) -> "Value":
-        suffix = ("" if self.width == 1 else f"v{self.width}") + (
-            "f64" if self.kind == REAL else self.kind
-        )
-        return self.code.call(f"llvm.{name}.{suffix}", self, self, *map(self.like, more))
+        return self.code.call(f"llvm.{name}.{self._suffix}", self, self, *map(self.like, more))
+
+    @property
+    def _suffix(self) -> str:
+        """How the names of LLVM's intrinsics spell this type."""
+        lanes = "" if self.width == 1 else f"v{self.width}"
+        return lanes + ("f64" if self.kind == REAL else self.kind)
 
     def cast(self, instruction: str, kind: str) -> "Value":
         target = Value(self.code, kind, self.width, "").type
@@ -129,21 +133,27 @@ class Value:
         index = offset if isinstance(offset, Value) else f"i64 {offset}"
         return self.code.emit(self, f"getelementptr {kind}, {self}, {index}")
 
-    def load(self, kind: str = REAL, width: int = 1) -> "Value":
-        model = Value(self.code, kind, width, "")
-        return self.code.emit(
-            model, f"load {model.type}, {self}, align {4 if kind == INT32 else 8}"
-        )
+    def load(self, kind: str = REAL, width: int = 1, mask: "Value | None" = None) -> "Value":
+        """Lanes outside the mask are not read, and are zero."""
+        model, align = Value(self.code, kind, width, ""), self.code.constant(_BYTES[kind], INT32)
+        if mask is None:
+            return self.code.emit(model, f"load {model.type}, {self}, align {align.name}")
+        name = f"llvm.masked.load.{model._suffix}.p0"
+        return self.code.call(name, model, self, align, mask, model.like(0))
 
-    def store(self, value: "Value") -> None:
-        self.code.line(f"store {value}, {self}, align {4 if value.kind == INT32 else 8}")
+    def store(self, value: "Value", mask: "Value | None" = None) -> None:
+        align = self.code.constant(_BYTES[value.kind], INT32)
+        if mask is None:
+            self.code.line(f"store {value}, {self}, align {align.name}")
+        else:
+            self.code.run(f"llvm.masked.store.{value._suffix}.p0", value, self, align, mask)
 
 
 class Slot:
     """A local variable, which LLVM keeps in a register."""
 
     def __init__(self, first: Value) -> None:
-        self._model = first
+        self._model, self.kind = first, first.kind
         self.address = first.code.allocate(first.type)
         self.set(first)
 
@@ -192,7 +202,7 @@ class Function:
     def emit(self, like: Value, instruction: str, kind: str | None = None) -> Value:
         """Append an instruction whose result has the width, and by default the kind, of `like`."""
         if len(self._lines) - self._block_start > _LONGEST_BLOCK:
-            self._jump_to(self._label())
+            self.jump(self.label())
         self._count += 1
         self._lines.append(f"%v{self._count} = {instruction}")
         return Value(self, kind or like.kind, like.width, f"%v{self._count}")
@@ -231,37 +241,38 @@ class Function:
     def loop(self, stop: Value, step: int = 1) -> Iterator[Value]:
         """Repeat the block for 0, step, ... below `stop`."""
         counter = Slot(stop.like(0))
-        body, done = self._label(), self._label()
-        self._branch(stop > 0, body, done, then=body)
+        body, done = self.label(), self.label()
+        self.branch(stop > 0, body, done, then=body)
         position = counter.get()
         yield position
         counter.set(following := position + step)
-        self._branch(following < stop, body, done, then=done)
+        self.branch(following < stop, body, done, then=done)
 
     @contextmanager
     def loop_while(self, condition: Callable[[], Value]) -> Iterator[None]:
         """Repeat the block for as long as a condition holds before it."""
-        body, done = self._label(), self._label()
-        self._branch(condition(), body, done, then=body)
+        body, done = self.label(), self.label()
+        self.branch(condition(), body, done, then=body)
         yield
-        self._branch(condition(), body, done, then=done)
+        self.branch(condition(), body, done, then=done)
 
     @contextmanager
     def rarely(self, condition: Value) -> Iterator[None]:
         """Run the block if a condition holds, which it seldom does."""
-        body, done = self._label(), self._label()
-        self._branch(condition, body, done, then=body, weights=", !prof !1")
+        body, done = self.label(), self.label()
+        self.branch(condition, body, done, then=body, weights=", !prof !1")
         yield
-        self._jump_to(done)
+        self.jump(done)
 
-    def _label(self) -> str:
+    def label(self) -> str:
         self._count += 1
         return f"b{self._count}"
 
-    def _branch(self, condition: Value, yes: str, no: str, then: str, weights: str = "") -> None:
+    def branch(self, condition: Value, yes: str, no: str, then: str, weights: str = "") -> None:
         self.line(f"br {condition}, label %{yes}, label %{no}{weights}\n{then}:")
         self._block_start = len(self._lines)
 
-    def _jump_to(self, label: str) -> None:
-        self.line(f"br label %{label}\n{label}:")
+    def jump(self, label: str, then: str | None = None) -> None:
+        """End this block. What is written next stands under `then`, by default the same label."""
+        self.line(f"br label %{label}\n{then or label}:")
         self._block_start = len(self._lines)

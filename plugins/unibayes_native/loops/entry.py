@@ -1,13 +1,10 @@
-"""The inner loops: plain Python, which Numba compiles once for each machine.
-
-Importing Numba and reading its own cache take a second, far longer than most fits. So the machine
-code is kept in a file of ours, and a process that finds it there never imports Numba.
-"""
+"""Call a compiled loop from Python. Its machine code is kept in a file, for later processes."""
 
 import ctypes
 import functools
 import hashlib
-import os
+import inspect
+import itertools
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
@@ -15,14 +12,15 @@ from typing import Any
 import numpy as np
 
 from unibayes.engine.forks import lock_across_forks
-from unibayes.results import version
 from unibayes_native.compiler import code_cache, jit
-from unibayes_native.mcmc.intrinsics import DRAWS
+from unibayes_native.compiler.codegen import ir
+from unibayes_native.loops.intrinsics import DRAWS
+from unibayes_native.loops.translate import inline
+from unibayes_native.loops.values import Array, Generator, as_value, tuple_like
 
-# Numba's calling convention: the status is returned, and the result and any error are stored.
-_PROTOTYPE = ctypes.CFUNCTYPE(ctypes.c_int32, *[ctypes.c_void_p] * 3)
+_PROTOTYPE = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_void_p)
 _LOCK = lock_across_forks()
-_NOT_IN_THE_CODE = {"NUMBA_CACHE_DIR", "NUMBA_DISABLE_JIT", "NUMBA_NUM_THREADS"}
+_KINDS = {np.dtype(np.float64): ir.REAL, np.dtype(np.int64): ir.INT}
 
 
 def entry(function: Callable[..., int]) -> Callable[..., int]:
@@ -39,11 +37,8 @@ def entry(function: Callable[..., int]) -> Callable[..., int]:
             if kinds not in loaded:
                 code = _code(function, arguments, kinds)
                 loaded[kinds] = _PROTOTYPE(code.address), code
-        result, error = ctypes.c_int64(), ctypes.c_void_p()
         packed = np.array([word for some in words for word in some], np.int64)
-        if loaded[kinds][0](ctypes.byref(result), ctypes.byref(error), packed.ctypes.data):
-            raise RuntimeError(f"The compiled loop {function.__name__} failed.")
-        return result.value
+        return loaded[kinds][0](packed.ctypes.data)
 
     return call
 
@@ -63,33 +58,39 @@ def _flattened(arguments: tuple) -> Iterator[tuple[str, tuple[int, ...]]]:
             yield "integer", (x.__index__(),)
 
 
+def _rebuilt(x: Any, words: Iterator[ir.Value]) -> Any:
+    if isinstance(x, tuple):
+        return tuple_like(x, [_rebuilt(member, words) for member in x])
+    if isinstance(x, np.ndarray):
+        data = next(words).cast("inttoptr", ir.POINTER)
+        return Array(data, tuple(itertools.islice(words, x.ndim)), _KINDS[x.dtype])
+    if isinstance(x, np.random.Generator):
+        return Generator(next(words).cast("inttoptr", ir.POINTER))
+    return next(words)
+
+
+def _module(function: Callable[..., int], arguments: tuple) -> ir.Module:
+    code = ir.Function(ir.Module(), "run", ir.INT, (ir.POINTER, 1))
+    words = (code.parameters[0].at(i, ir.INT).load(ir.INT) for i in itertools.count())
+    result = inline(code, function, _rebuilt(arguments, words))
+    code.line(f"ret {as_value(code, result, ir.INT)}")
+    return code.module
+
+
 def _code(function: Callable[..., int], arguments: tuple, kinds: tuple[str, ...]) -> jit.ObjectCode:
     library = ctypes.CDLL(np.random._generator.__file__)  # type: ignore[attr-defined]
     jit.add_symbols(
         {x: ctypes.cast(library[x], ctypes.c_void_p).value or 0 for x in DRAWS.values()}
     )
-    setting = repr((kinds, jit.host(), _numba_setting())).encode()
-    name = f"{function.__name__}-{hashlib.sha256(setting + _sources()).hexdigest()[:24]}.o"
+    folders = (Path(x).parent for x in (inspect.getfile(function), ir.__file__, __file__))
+    key = repr((kinds, jit.host())).encode() + b"".join(map(_sources, folders))
+    name = f"{function.__name__}-{hashlib.sha256(key).hexdigest()[:24]}.o"
     if (code := code_cache.load(name)) is None:
-        from unibayes_native.mcmc.numba_build import build
-
-        code, stands_alone = build(function, arguments)
-        if stands_alone:
-            code_cache.store(name, code)
+        code = jit.object_code(_module(function, arguments))
+        code_cache.store(name, code)
     return jit.ObjectCode(code)
 
 
-def _numba_setting() -> tuple:
-    """Numba's version and all that configures it, found without importing it."""
-    variables = {k: v for k, v in os.environ.items() if k.startswith("NUMBA_")}
-    file = Path(".numba_config.yaml")
-    return (
-        version("numba"),
-        sorted((k, v) for k, v in variables.items() if k not in _NOT_IN_THE_CODE),
-        os.path.isfile(file) and file.read_bytes(),
-    )
-
-
 @functools.cache
-def _sources() -> bytes:
-    return b"".join(path.read_bytes() for path in sorted(Path(__file__).parent.glob("*.py")))
+def _sources(folder: Path) -> bytes:
+    return b"".join(path.read_bytes() for path in sorted(folder.glob("*.py")))
