@@ -1,0 +1,248 @@
+"""Array operations that other libraries have as primitives, written with ours."""
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from unibayes import graph
+from unibayes import math as m
+from unibayes.errors import UnsupportedError
+from unibayes.graph import Expr, Shape, Value, as_expr
+from unibayes.graph.vectorize import vectorize
+
+_LARGEST_ELIMINATION = 16
+
+
+class _Named(np.ndarray):
+    name: str | None = None
+
+
+def named(values: Any, name: str) -> np.ndarray:
+    """An array that messages and printed models call `name`."""
+    array = np.asarray(values).view(_Named)
+    array.name = name
+    return array
+
+
+def settled(x: Value, dtype: Any = float) -> Value:
+    """`x` as an array if it holds no unknown. Real numbers of any width become float64."""
+    if isinstance(x, Expr):
+        if not x.is_known:
+            return x
+        (x,) = graph.evaluate([x])
+    kind = np.dtype(dtype).kind
+    if kind == "c":
+        raise UnsupportedError("it uses complex numbers")
+    with np.errstate(invalid="ignore"):
+        return np.asanyarray(x).astype({"b": bool, "f": float}.get(kind, np.int64), copy=False)
+
+
+def fixed(x: Value, role: str) -> np.ndarray:
+    """A value that must be known when the model is built, such as a size."""
+    if isinstance(x, Expr) and not x.is_known:
+        raise UnsupportedError(f"{role} depends on unknowns, and every shape must be fixed")
+    return np.asarray(x)
+
+
+# Seeing through broadcasts
+
+
+def unpadded(x: Value, rank: int = 0) -> Value:
+    """`x` without leading axes of size 1, down to `rank` axes."""
+    spare = next((a for a, size in enumerate(x.shape) if size != 1), x.ndim)
+    spare = min(spare, x.ndim - rank)
+    return x.reshape(x.shape[spare:]) if spare > 0 else x
+
+
+def compact(x: Value, rank: int = 0) -> Value:
+    """The least array that broadcasts to `x`. Its last `rank` axes are kept whole."""
+    event = x.shape[x.ndim - rank :]
+    if isinstance(x, Expr):
+        while (x := unpadded(x, rank)).op == "broadcast":
+            x = x.args[0]
+        x = graph.broadcast(x, graph.common_shape(x.shape, event))
+        return settled(x)
+    if 0 in (strides := x.strides[: x.ndim - rank]):
+        x = x[tuple(slice(None) if stride else slice(1) for stride in strides)]
+    return unpadded(x, rank)
+
+
+def broadcast(x: Value, shape: Sequence[int]) -> Value:
+    shape = tuple(map(int, shape))
+    return graph.broadcast(x, shape) if isinstance(x, Expr) else np.broadcast_to(x, shape)
+
+
+def elementwise(function: Callable[..., Expr], *args: Value) -> Expr:
+    """A function of the arguments as a person would write them: with no broadcast spelt out."""
+    shape = graph.common_shape(*(np.shape(arg) for arg in args))
+    result = as_expr(function(*(as_expr(compact(arg)) for arg in args)))
+    return result.reshape(shape) if result.size == math.prod(shape) else broadcast(result, shape)
+
+
+def is_number(x: Value, number: float) -> bool:
+    """Whether `x` is one known number throughout."""
+    known = graph.numbers_of(compact(x))
+    return known is not None and bool((known == number).all())
+
+
+def argument_of(op: str, x: Value) -> Expr | None:
+    """z, if `x` is op(z), though it may have been reshaped, broadcast or indexed since."""
+    moves = []
+    while isinstance(x, Expr) and x.op in ("reshape", "broadcast", "transpose", "slice", "take"):
+        moves.append(x)
+        x = x.args[0]
+    if not isinstance(x, Expr) or x.op != op:
+        return None
+    x = x.args[0]
+    for move in reversed(moves):
+        x = graph.with_args(move, [x, *move.args[1:]])
+    return x
+
+
+# Indexing
+
+
+class Count(str):
+    """The name of a variable that is known not to be negative."""
+
+
+def may_be_negative(index: Expr) -> bool:
+    """False where a latent's codes are used as they are, which the passes can then see."""
+    while index.op in ("reshape", "broadcast", "transpose", "slice", "take"):
+        index = index.args[0]
+    return not isinstance(index.detail, Count)
+
+
+def getitem(x: Value, key: tuple[Any, ...]) -> Expr:
+    """`x[key]`, where a negative index counts from the end."""
+    x, parts, axis = as_expr(x), [], 0
+    for part in key:
+        is_mask = getattr(part, "dtype", None) == bool  # noqa: E721
+        if isinstance(part, Expr):
+            part = m.where(part < 0, part + x.shape[axis], part) if may_be_negative(part) else part
+        elif isinstance(part, np.ndarray) and not is_mask:
+            part = np.where(part < 0, part + x.shape[axis], part) if (part < 0).any() else part
+            part = part if part.ndim else int(part)
+        axis += 0 if part is None else part.ndim if is_mask else 1
+        parts.append(part)
+    if x.op == "concatenate" and x.detail == 0 and parts and isinstance(parts[0], slice | int):
+        x, parts[0] = _within_one_part(x, parts[0])
+    return x[tuple(parts)]
+
+
+def _within_one_part(joined: Expr, key: slice | int) -> tuple[Expr, slice | int]:
+    """A key into the one part that it touches, so that the result depends on no other."""
+    wanted = range(len(joined))[key] if isinstance(key, slice) else range(key, key + 1)
+    start = 0
+    for part in joined.args:
+        if wanted.step == 1 and start <= wanted.start < wanted.stop <= start + len(part):
+            local = slice(wanted.start - start, wanted.stop - start)
+            return part, local if isinstance(key, slice) else local.start
+        start += len(part)
+    return joined, key
+
+
+def positions_in(x: Value) -> np.ndarray:
+    """Each element's place in the flattened array."""
+    return np.arange(x.size).reshape(x.shape)
+
+
+def updated(x: Value, positions: Value, values: Value, *, add: bool) -> Expr:
+    """`x` with `values` put, or added, at some flat positions. Of repeated puts the last wins."""
+    values = graph.broadcast(as_expr(unpadded(values, positions.ndim)), positions.shape).ravel()
+    x, positions = as_expr(x), settled(positions, int).ravel()
+    if not positions.size:
+        return x
+    if add or isinstance(positions, Expr):
+        places = as_expr(positions)
+        total = graph.scatter(values, places, x.size).reshape(x.shape)
+        if add:
+            return total if is_number(x, 0) else x + total
+        hits = graph.scatter(as_expr(np.ones(len(places))), places, x.size).reshape(x.shape)
+        return m.where(hits > 0, total / hits, x)
+    row = math.prod(x.shape[1:])
+    if x.ndim and (np.diff(positions) == 1).all() and not (positions[0] % row or len(values) % row):
+        start, stop = positions[0] // row, positions[-1] // row + 1
+        before, after = (as_expr(settled(part)) for part in (x[:start], x[stop:]))
+        return graph.concatenate([before, values.reshape(-1, *x.shape[1:]), after], 0)
+    sources = np.arange(x.size)
+    sources[positions] = x.size + np.arange(len(values))
+    return graph.concatenate([x.ravel(), values], 0)[sources.reshape(x.shape)]
+
+
+def ranks(x: Value, axis: int) -> Expr:
+    """Each element's place in a stable sort, by counting: the cost is quadratic."""
+    x = graph.moveaxis(as_expr(x), axis, -1)
+    mine, others = x[..., None], x[..., None, :]
+    is_before = (others < mine) | ((others == mine) & np.tri(x.shape[-1], k=-1))
+    return graph.moveaxis(is_before.sum(-1), -1, axis)
+
+
+def placed(x: Value, places: Expr, axis: int) -> Expr:
+    """`x` with each element moved to its place along an axis."""
+    x, places = (graph.moveaxis(as_expr(y), axis, -1) for y in (x, places))
+    starts = positions_in(places)[..., :1]
+    flat = graph.scatter(
+        graph.broadcast(x, places.shape).ravel(), (places + starts).ravel(), places.size
+    )
+    return graph.moveaxis(flat.reshape(places.shape), -1, axis)
+
+
+def argmax(x: Value, axis: int) -> Expr:
+    x = graph.moveaxis(as_expr(x), axis, -1)
+    return m.where(x == x.max(-1, keepdims=True), np.arange(x.shape[-1]), x.shape[-1]).min(-1)
+
+
+def windows(x: Value, width: int, before: int = 0, after: int = 0) -> Expr:
+    """Each run of `width` neighbours on the last axis, on a new one, after padding with zeros."""
+    ends = [np.zeros((*x.shape[:-1], n)) for n in (before, after)]
+    x = m.concatenate([ends[0], as_expr(x), ends[1]], -1)
+    return x[..., np.arange(x.shape[-1] - width + 1)[:, None] + np.arange(width)]
+
+
+# Matrices
+
+
+def inverse(a: Value) -> Expr:
+    return graph.solve(as_expr(a), as_expr(np.eye(a.shape[-1])))
+
+
+def signed_log_det(a: Value) -> tuple[Expr, Expr]:
+    """The determinant's sign and log size, by Householder reflections, which need no pivots."""
+    a = as_expr(a)
+    if a.shape[-1] > _LARGEST_ELIMINATION:
+        raise UnsupportedError(
+            f"it takes a determinant of over {_LARGEST_ELIMINATION} rows; for a covariance, "
+            "use the diagonal of its Cholesky factor"
+        )
+    diagonal = []
+    while a.shape[-1] > 1:
+        column = a[..., 0]
+        length = m.sqrt((column**2).sum(-1)) * m.where(column[..., 0] < 0, -1.0, 1.0)
+        v = column + length[..., None] * np.eye(a.shape[-1])[0]
+        along = (v[..., None] * a).sum(-2) / (length * v[..., 0])[..., None]
+        a = (a - v[..., None] * along[..., None, :])[..., 1:, 1:]
+        diagonal.append(length)  # The pivot is -length, and the reflection flips the sign.
+    pivots = m.stack([*diagonal, a[..., 0, 0]], -1)
+    return m.prod(np.sign(pivots), -1), m.log(abs(pivots)).sum(-1)
+
+
+def batched(
+    function: Callable[..., Sequence[Value]], args: Sequence[Value], ranks: Sequence[int]
+) -> list[Expr]:
+    """A function of the last `ranks` axes of its arguments, over the axes before them."""
+    cores = [x.shape[x.ndim - rank :] for x, rank in zip(args, ranks, strict=True)]
+    batch: Shape = graph.common_shape(
+        *(x.shape[: x.ndim - rank] for x, rank in zip(args, ranks, strict=True))
+    )
+    count, stacks, inputs = math.prod(batch), {}, []
+    for x, core in zip(args, cores, strict=True):
+        if (least := compact(x, len(core))).shape == core:
+            inputs.append(least)
+        else:
+            inputs.append(graph.variable("member", core))
+            stacks[inputs[-1]] = as_expr(broadcast(x, batch + core)).reshape(count, *core)
+    results = vectorize([as_expr(y) for y in function(*inputs)], stacks, count)
+    return [y.reshape(batch + y.shape[1:]) for y in results]
