@@ -37,6 +37,7 @@ from unibayes.errors import (
     UnibayesError,
     UnsupportedError,
 )
+from unibayes.importing.calls import as_likelihood, from_numpyro, from_pymc
 from unibayes.inference.infer import infer
 from unibayes.inference.queries import export, log_density, log_likelihood, sample_prior
 from unibayes.inference.recover import recover
@@ -64,6 +65,7 @@ __all__ = [
     "UnibayesError",
     "UnsupportedError",
     "agreement",
+    "as_likelihood",
     "backends",
     "bayes_factor",
     "bic",
@@ -88,6 +90,8 @@ __all__ = [
     "fisher_information",
     "fix",
     "formula",
+    "from_numpyro",
+    "from_pymc",
     "frozen",
     "gaussian",
     "index",

@@ -1,6 +1,6 @@
 """All that a plugin needs, beside the names of `unibayes` itself. See docs/plugins.md."""
 
-from unibayes import dist, graph
+from unibayes import dist, graph, importing, math
 from unibayes.algorithms.abc.diagnosis import faults_of_tolerance
 from unibayes.algorithms.abc.sampler import Approximation, why_no_abc
 from unibayes.algorithms.density_methods import density_methods
@@ -35,7 +35,7 @@ from unibayes.engine import (
 )
 from unibayes.engine.compiler import LogDensity, compiled_density
 from unibayes.engine.requests import ABC, NUTS, SMC, Gibbs, Metropolis
-from unibayes.errors import InferenceError, UnsupportedError
+from unibayes.errors import DataError, InferenceError, ModelError, UnsupportedError
 from unibayes.graph import Expr
 from unibayes.language import Deterministic, Factor, Latent, Model, Outcome
 from unibayes.passes.reparameterize import reparameterize
@@ -50,6 +50,7 @@ __all__ = [
     "Backend",
     "Context",
     "Coordinates",
+    "DataError",
     "Deterministic",
     "Draws",
     "Expr",
@@ -63,6 +64,7 @@ __all__ = [
     "MethodTable",
     "Metropolis",
     "Model",
+    "ModelError",
     "Outcome",
     "Problem",
     "Request",
@@ -78,8 +80,10 @@ __all__ = [
     "finite_range",
     "graph",
     "hookimpl",
+    "importing",
     "is_installed",
     "log_orderings",
+    "math",
     "per_model",
     "refuse_fixed_totals",
     "refuse_without_gradients",
