@@ -13,6 +13,8 @@ from unibayes.engine.compiler import LogDensity
 from unibayes.graph import Expr
 from unibayes.language import Model
 from unibayes_native.compiler import Program, simplify, summarize
+from unibayes_native.compiler.passes.shards import shards
+from unibayes_native.compiler.sharded import Sharded
 
 Values = Mapping[str, np.ndarray]
 
@@ -131,9 +133,13 @@ class Target(LogDensity):
         return np.concatenate([x, *held, np.full((*lead, 1), temperature)], -1)
 
     @cached_property
-    def gradient_program(self) -> Program:
+    def gradient_program(self) -> Program | Sharded:
         """From a packed point to the log density and then its gradient."""
-        return Program(self.inputs, [or_minus_infinity(self._density), *self._gradient])
+        first, *rest = (
+            Program(self.inputs, [or_minus_infinity(x), *graph.gradient(x, self.space.inputs)])
+            for x in shards(self._density)
+        )
+        return Sharded([first, *rest]) if rest else first
 
     @cached_property
     def value_program(self) -> Program:
@@ -144,7 +150,7 @@ class Target(LogDensity):
     def _curvature_program(self) -> Program:
         """From a packed point and a direction to the Hessian times that direction."""
         directions = [graph.variable("direction", x.shape) for x in self.space.inputs]
-        slopes = simplify(self.inputs, self._gradient)
+        slopes = simplify(self.inputs, graph.gradient(self._density, self.space.inputs))
         products = graph.pullback(list(zip(slopes, directions, strict=True)), self.space.inputs)
         return Program([*self.inputs, *directions], products)
 
@@ -155,10 +161,6 @@ class Target(LogDensity):
     @cached_property
     def _density(self) -> Expr:
         return self._parts[0] + graph.times(self._parts[1], self._temperature)
-
-    @cached_property
-    def _gradient(self) -> list[Expr]:
-        return graph.gradient(self._density, self.space.inputs)
 
     @cached_property
     def _starts(self) -> Starts:

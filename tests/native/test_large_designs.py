@@ -6,6 +6,8 @@ import pytest
 import unibayes as ub
 from unibayes import dist, graph
 from unibayes_native.compiler import program
+from unibayes_native.compiler.passes import shards
+from unibayes_native.compiler.sharded import Sharded
 from unibayes_native.target import Target
 
 RNG = np.random.default_rng(0)
@@ -65,3 +67,22 @@ def test_a_wide_normal_regression_costs_its_columns_and_not_its_rows():
 
     few, many = (assert_matches_the_evaluator(wide(RNG.normal(size=(n, 450)))) for n in (950, 2000))
     assert many.gradient_program.work == few.gradient_program.work
+
+
+@pytest.mark.parametrize(
+    ("function", "is_cut"),
+    [(logistic, True), (grouped, True), (softmax, True), (centred_on_its_own_mean, False)],
+)
+def test_shards_of_rows(function, is_cut, monkeypatch):
+    monkeypatch.setattr(shards, "_LEAST_WORK", 1.5e4)
+    target = assert_matches_the_evaluator(ub.model(function)())
+    assert isinstance(target.gradient_program, Sharded) == is_cut
+
+
+@pytest.mark.filterwarnings("ignore::unibayes.DiagnosisWarning")
+def test_one_chain_gives_the_same_draws_on_any_number_of_cores(monkeypatch):
+    monkeypatch.setattr(shards, "_LEAST_WORK", 1.5e4)
+    model, request = ub.model(logistic)(), ub.NUTS(draws=10, tune=10, chains=1, max_depth=3)
+    one, three = (ub.infer(model, request, seed=1, cores=n).posterior["b"] for n in (1, 3))
+    assert len(np.unique(one[0, :, 0])) > 1
+    np.testing.assert_array_equal(one, three)

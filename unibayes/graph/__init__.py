@@ -42,6 +42,7 @@ from unibayes.graph.shapes import (
     transpose,
 )
 from unibayes.graph.show import show
+from unibayes.graph.sparse import is_sparse, sparse_product
 from unibayes.graph.traverse import (
     depends_on,
     interpret,
@@ -84,6 +85,7 @@ __all__ = [
     "getitem",
     "gradient",
     "interpret",
+    "is_sparse",
     "is_symbolic",
     "isolated",
     "item",
@@ -105,6 +107,7 @@ __all__ = [
     "slice_along",
     "solve",
     "solve_triangular",
+    "sparse_product",
     "stack",
     "substitute",
     "take",

@@ -91,9 +91,13 @@ class Expr:
         return as_expr(other) % self
 
     def __matmul__(self, other: Value) -> Expr:
+        if graph.is_sparse(other):
+            return graph.sparse_product(other.T, self.T).T
         return graph.matmul(self, as_expr(other))
 
     def __rmatmul__(self, other: Value) -> Expr:
+        if graph.is_sparse(other):
+            return graph.sparse_product(other, self)
         return graph.matmul(as_expr(other), self)
 
     def __getitem__(self, key: Any) -> Expr:
@@ -161,7 +165,7 @@ class Expr:
             raise TypeError(
                 f"`{self}` depends on unknowns, so it cannot become a NumPy array. Use ub.math "
                 "(ub.math.stack joins expressions); to index an array by it, or to put a data "
-                "frame on the left of `@`, wrap that in ub.data."
+                "frame on the left of `@`, wrap that in ub.data. For a sparse X, write `b @ X.T`."
             )
         return np.array(value, dtype=dtype)
 

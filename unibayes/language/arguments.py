@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from unibayes.graph import is_sparse
 from unibayes.graph.arrays import give_name
 from unibayes.language import polars_tables
 
@@ -22,6 +23,10 @@ def adopt(value: Any, name: str) -> Any:
         from unibayes.language import pandas_tables
 
         value = pandas_tables.deferring(value)
+    elif is_sparse(value):
+        from unibayes.language import sparse_matrices
+
+        value = sparse_matrices.deferring(value)
     elif isinstance(value, np.ma.MaskedArray):
         missing = np.nan if value.dtype.kind in "biuf" else None
         value = np.where(value.mask, missing, value.data) if np.ma.is_masked(value) else value.data  # type: ignore[arg-type]

@@ -18,6 +18,7 @@ import numpy as np
 from unibayes.engine import ONE_BLAS_THREAD, Context, Draws, Snapshot
 from unibayes.errors import InferenceError
 from unibayes.language import Model
+from unibayes_native.compiler.sharded import idle_cores
 from unibayes_native.mcmc.chain import Chain
 from unibayes_native.mcmc.checkpointing import Keeper, stored_starts
 from unibayes_native.target import Target, target_of
@@ -126,6 +127,7 @@ def _take_turns(
     heapq.heapify(waiting)
     lock = threading.Lock()
 
+    @idle_cores(max(threads // len(chains) - 1, 0))
     def work() -> None:
         while not cancelled.is_set():
             with lock:

@@ -6,6 +6,8 @@ Buys: the columns become separate vectors, so that all the work on a row fuses i
 import functools
 import operator
 
+import numpy as np
+
 from unibayes import graph
 from unibayes.graph import Expr
 from unibayes_native.compiler.passes.rewrite import Rules
@@ -55,6 +57,21 @@ def compute_one_column(node: Expr, ranges: graph.Ranges) -> Expr | None:
         table, index = x.args
         return graph.take(graph.slice_along(table, axis - index.ndim + 1, window[axis]), index)
     return None
+
+
+@UNROLL.on("take")
+def select_within_rows(node: Expr, ranges: graph.Ranges) -> Expr | None:
+    """One element from each short row, as a category's log probability is: no gather is needed."""
+    flat, index = node.args
+    if (flat.op, flat.ndim, index.op, index.ndim) != ("reshape", 1, "constant", 1):
+        return None
+    (table,) = flat.args
+    if table.ndim != 2 or not LONG < len(table) == len(index) or table.shape[1] > _MOST_COLUMNS:
+        return None
+    rows, columns = np.divmod(index.detail.array, table.shape[1])
+    if not np.array_equal(rows, np.arange(len(rows))):
+        return None
+    return graph.apply("where", columns[:, None] == np.arange(table.shape[1]), table, 0.0).sum(1)
 
 
 @UNROLL.on("matmul")

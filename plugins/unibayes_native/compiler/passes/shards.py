@@ -1,0 +1,84 @@
+"""Cut a density that sums over many rows into shards, which threads can share.
+
+Where f is affine in sums S over the rows, f(S) is the mean of f(K S_k) over K shards of them. Each
+shard is then the same graph on fewer rows, so all run the same machine code.
+
+Buys: one chain can use several cores. The shards depend on the model alone, so the draws do too.
+"""
+
+import numpy as np
+
+from unibayes import graph
+from unibayes.graph import Expr
+from unibayes.graph.axes import row_operands
+from unibayes_native.compiler.work import work
+
+_LEAST_WORK = 5e5  # Nanoseconds for each shard. Waking a thread takes a tenth of that.
+_MOST_SHARDS = 16
+_MOST_EXTRA_WORK = 1.1
+_BY_ROW = ("matmul", "reshape", "broadcast", "take", "slice", "concatenate", "sum", "max")
+_LINEAR = ("add", "subtract", "negative", "reshape", "broadcast", "sum")
+
+
+def shards(density: Expr) -> list[Expr]:
+    """Scalars whose mean is the density. It stays whole if it is cheap, or cannot be cut."""
+    whole = work([density])
+    count = 2 ** int(np.log2(np.clip(whole / _LEAST_WORK, 1, _MOST_SHARDS)))
+    if count == 1 or not (sums := _affine_sums(density, count)):
+        return [density]
+
+    def shard(k: int) -> Expr:
+        return graph.substitute([density], _on_a_part(sums, k, count))[0]
+
+    if count * work([first := shard(0)]) > _MOST_EXTRA_WORK * whole:
+        return [density]
+    return [first, *map(shard, range(1, count))]
+
+
+def _affine_sums(density: Expr, count: int) -> list[Expr]:
+    """The sums along the longest first axis, if the density is affine in them."""
+    order = graph.topological([density])
+    sums = [x for x in order if x.op == "sum" and 0 in x.detail]
+    longest = max([count, *(len(x.args[0]) for x in sums)])
+    sums = [x for x in sums if len(x.args[0]) == longest]
+    reached, cut = graph.depends_on(order, sums), set(sums)
+
+    def is_affine(node: Expr) -> bool:
+        where = [i for i, arg in enumerate(node.args) if arg in reached]
+        if not where or node in cut:
+            return not where
+        return (
+            node.op in _LINEAR
+            or (node.op in ("multiply", "times") and len(where) == 1)
+            or (node.op == "divide" and where == [0])
+            or (node.op == "where" and 0 not in where)
+        )
+
+    return sums if all(map(is_affine, order)) else []
+
+
+def _on_a_part(sums: list[Expr], k: int, count: int) -> dict[Expr, Expr]:
+    """Each sum over the k-th part of its rows, scaled up to stand for them all."""
+    length = len(sums[0].args[0])
+    rows = range(k * length // count, (k + 1) * length // count)
+    order = graph.topological([x.args[0] for x in sums])
+    needed = {x.args[0] for x in sums}
+    for node in reversed(order):
+        if node in needed:
+            needed.update(node.args[i] for i in _cut_operands(node) or ())
+
+    part: dict[Expr, Expr] = {}
+    for node in filter(needed.__contains__, order):
+        if (cut := _cut_operands(node)) is None:
+            part[node] = graph.slice_along(node, 0, rows)
+        else:
+            args = tuple(part[arg] if i in cut else arg for i, arg in enumerate(node.args))
+            detail = (range(len(rows)), *node.detail[1:]) if node.op == "slice" else node.detail
+            part[node] = Expr(node.op, args, (len(rows), *node.shape[1:]), detail)
+    return {x: count * Expr(x.op, (part[x.args[0]],), x.shape, x.detail) for x in sums}
+
+
+def _cut_operands(node: Expr) -> list[int] | None:
+    """The operands whose rows give the node's own. None if it must be computed whole."""
+    kept = row_operands(node) if node.op in graph.ELEMENTWISE or node.op in _BY_ROW else []
+    return kept if kept or node.op == "broadcast" else None
