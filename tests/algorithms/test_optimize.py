@@ -181,7 +181,7 @@ def test_a_mode_that_only_one_ascent_found_is_doubted():
         x = ub.latent("x", dist.Normal(0, 1), shape=30)
         ub.factor("ripples", 5 * ub.math.cos(8 * x - 4))
 
-    with pytest.warns(ub.DiagnosisWarning, match="only one of 2 starts.*Raise `restarts`"):
+    with pytest.warns(ub.DiagnosisWarning, match="only one of 2 optimisations.*Raise `restarts`"):
         ub.infer(ripples(), "map", restarts=1, seed=1)
 
 

@@ -111,7 +111,8 @@ def test_laplaces_method_agrees_with_a_direct_one(noncentered):
         return -(modes - np.log1p(var * np.exp(u)) / 2).sum()
 
     best = optimize.minimize(cost, [2, 1])
-    fit = empirical(effects(UNEVEN, lambda u: dist.Poisson(log_rate=u), noncentered=noncentered))
+    model = effects(UNEVEN, lambda u: dist.Poisson(log_rate=u), noncentered=noncentered)
+    fit = empirical(model, nodes=1)
     mu, tau = constants(fit, "mu", "tau")
     assert [mu, tau] == pytest.approx(best.x, abs=1e-4)
     assert fit.posterior.attrs["objective"] == pytest.approx(-best.fun)
@@ -123,10 +124,35 @@ def test_laplaces_method_agrees_with_a_direct_one(noncentered):
     assert np.abs(errors).max() < 4.5
 
 
-def test_it_notices_that_laplaces_method_is_biased_for_binary_pairs():
+def binary_pairs():
     y = np.repeat([0, 1, 2], [48, 24, 48])
+    return effects(y, lambda u: dist.Binomial(2, logits=u), noncentered=True)
+
+
+def test_it_notices_that_laplaces_method_is_biased_for_binary_pairs():
     with pytest.warns(ub.DiagnosisWarning, match="tau: Laplace's method is poor"):
-        empirical(effects(y, lambda u: dist.Binomial(2, logits=u), noncentered=True))
+        empirical(binary_pairs(), nodes=1)
+
+
+def test_quadrature_is_right_for_binary_pairs():
+    fit = empirical(binary_pairs())
+    assert fit.posterior.attrs["integration"] == '{"u": "quadrature"}'
+    # Two parameters can match the three frequencies exactly.
+    assert fit.posterior.attrs["objective"] == pytest.approx(
+        96 * np.log(0.4) + 24 * np.log(0.2), abs=2e-3
+    )
+    mu, tau = constants(fit, "mu", "tau")
+    discordant = stats.norm(mu, tau).expect(lambda u: 2 * special.expit(u) * special.expit(-u))
+    assert discordant == pytest.approx(0.2, abs=1e-3)
+
+
+@pytest.mark.long
+def test_thousands_of_effects_are_taken():
+    rng = np.random.default_rng(0)
+    y = rng.poisson(np.exp(rng.normal(2, 0.5, 1500)))
+    fit = empirical(effects(y, lambda u: dist.Poisson(log_rate=u)), draws=10)
+    for name, truth in (("mu", 2), ("tau", 0.5)):
+        assert abs(constants(fit, name)[0] - truth) < 4 * fit.standard_errors[name].item()
 
 
 @pytest.mark.parametrize(
@@ -156,7 +182,7 @@ def test_groups_that_differ_only_by_chance_end_at_the_pooled_model(model, option
         (rates(EVEN), {"maximize": "aa"}, "no latent 'aa'"),
         (rates(EVEN), {"maximize": "theta"}, "Maximise both, or neither"),
         (rates(EVEN), {"use_prior": "yes"}, "True or False"),
-        (effects(np.ones(1001), lambda u: dist.Poisson(log_rate=u)), {}, "at most 1000"),
+        (rates(EVEN), {"nodes": 0}, "nodes"),
         (effects(EVEN, lambda u: dist.Normal(u, 1), dist.Laplace), {}, "no smooth mode"),
     ],
 )

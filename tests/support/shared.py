@@ -34,4 +34,5 @@ def suite_case(name):
 def reference_table(name):
     import pandas as pd
 
-    return pd.read_csv(_find(f"reference/{name}.csv"))
+    is_packed = (SHARED / f"reference/{name}.csv.gz").exists()
+    return pd.read_csv(_find(f"reference/{name}.csv{'.gz' * is_packed}"))

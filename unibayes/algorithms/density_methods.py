@@ -3,8 +3,9 @@
 from functools import partial
 
 from unibayes.algorithms.advi.stages import run_advi, why_no_advi
+from unibayes.algorithms.likelihood.mle import maximize_likelihood
 from unibayes.algorithms.optimize.laplace import approximate
-from unibayes.algorithms.optimize.point_estimates import maximize_likelihood, maximize_posterior
+from unibayes.algorithms.optimize.point_estimates import maximize_posterior
 from unibayes.engine import Method, refuse_nothing
 from unibayes.engine.compiler import Compile
 from unibayes.engine.requests import ADVI, MAP, MLE, Laplace

@@ -6,9 +6,10 @@ from unibayes import graph
 from unibayes.errors import DataError, ModelError
 from unibayes.graph import Value
 from unibayes.language.importers import require_model
-from unibayes.language.model import Data, Latent, Model, Outcome, Site
+from unibayes.language.model import Latent, Model, Outcome, Site
 from unibayes.language.observed_values import check_outcome
 from unibayes.language.verbs import as_setting
+from unibayes.passes.random_effects import Fixed, random_effects
 from unibayes.passes.rewrite import Formulas, Rewrite
 
 
@@ -29,7 +30,7 @@ def fix(model: Model, /, **values: Value) -> Model:
 
 def hold_fixed(model: Model, values: Mapping[str, Value]) -> Rewrite:
     """The pass behind `fix`."""
-    constants, by_name = {}, {}
+    constants, by_name, effects = {}, {}, random_effects(model, None)
     for name, value in values.items():
         latent = model.latent(name)
         within = latent.prior if latent.is_discrete else None  # It may serve as an index.
@@ -38,7 +39,7 @@ def hold_fixed(model: Model, values: Mapping[str, Value]) -> Rewrite:
 
     def checked(site: Site) -> Site:
         if isinstance(site, Latent) and site.value in constants:
-            return Data(site.name, site.dims, constants[site.value])
+            return Fixed(site.name, site.dims, constants[site.value], effects)
         try:
             if isinstance(site, Latent):
                 site.prior._check()

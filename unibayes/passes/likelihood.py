@@ -1,17 +1,18 @@
 """From a model to one whose log joint is its likelihood, with random effects integrated out."""
 
 import dataclasses
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection
+from contextlib import suppress
 
-from unibayes import graph
 from unibayes.cache import per_model
-from unibayes.density import terms
-from unibayes.dist import Distribution
-from unibayes.dist.supports import Support
+from unibayes.density.noncentered import Noncentered
+from unibayes.dist import Distribution, MvNormal
+from unibayes.dist.supports import Interval, Support
 from unibayes.errors import UnsupportedError
-from unibayes.graph import Expr, Shape, Value
+from unibayes.graph import Shape, Value
 from unibayes.language import Factor, Latent, Model, Site
-from unibayes.passes.marginalize import marginalize
+from unibayes.passes.conjugacy.elements import used_by
+from unibayes.passes.marginalize import Marginal, eliminate
 
 
 class Ignored(Distribution):
@@ -45,57 +46,78 @@ class Ignored(Distribution):
         return self.prior._typical()
 
 
-def random_effects(model: Model, named: Sequence[str] | None) -> tuple[str, ...]:
-    """The latents that are integrated out: the discrete ones, and those `named`.
-
-    By default those are the latents whose prior depends on one that no outcome uses directly.
-    """
-    if named is None:
-        used = _unknowns(term.total() for term in terms(model) if term.is_likelihood)
-        indirect = {latent.value for latent in model.latents} - used
-        named = [x.name for x in model.latents if _unknowns(x.expressions()) & indirect]
-    chosen = {model.latent(name).name for name in named}
-    return tuple(x.name for x in model.latents if x.name in chosen or x.is_discrete)
-
-
 @per_model
 def likelihood_model(model: Model, random: tuple[str, ...]) -> Model:
-    """The model without `random`, prior densities and prior factors."""
-    effects = {model.latent(name).value for name in random}
-    sites: list[Site] = []
-    for site in model.sites:
-        if isinstance(site, Factor) and not site.likelihood:
-            if _unknowns([site.value]) & effects:
-                raise _cannot(random, f"the prior factor {site.name!r} changes their distribution.")
-        elif isinstance(site, Latent) and site.name not in random:
-            prior = site.prior if isinstance(site.prior, Ignored) else Ignored(site.prior)
-            sites.append(dataclasses.replace(site, prior=prior, noncentered=False))
-        else:
-            sites.append(site)
-    flattened = model.with_sites(sites)
-    if not random:
-        return flattened
+    """The model without prior densities and prior factors, and with `random` in closed form."""
+    flattened = without_priors(model, random)
     try:
-        return marginalize(flattened, list(random))
+        return integrated_exactly(flattened, random).model
     except UnsupportedError as error:
-        raise _cannot(random, str(error)) from None
+        raise cannot_integrate(random, str(error)) from None
 
 
 def without_priors(model: Model, kept: Collection[str]) -> Model:
     """The model without its prior factors, and without the priors of latents not in `kept`."""
-    sites = likelihood_model(model, ()).sites
-    return dataclasses.replace(
-        model, sites=tuple(model.latent(x.name) if x.name in kept else x for x in sites)
-    )
+    effects, sites = [model.latent(name) for name in kept], list[Site]()
+    for site in model.sites:
+        if isinstance(site, Factor) and not site.likelihood:
+            if used_by([site.value], effects):
+                reason = f"the prior factor {site.name!r} changes their distribution"
+                raise cannot_integrate(kept, reason)
+        elif isinstance(site, Latent) and site.name not in kept:
+            if parents := used_by(site.expressions(), effects):
+                reason = (
+                    f"the prior of {site.name!r} depends on {parents[0].name!r}, so it is one too"
+                )
+                raise cannot_integrate(kept, reason)
+            prior = site.prior if isinstance(site.prior, Ignored) else Ignored(site.prior)
+            sites.append(dataclasses.replace(site, prior=prior, noncentered=False))
+        else:
+            sites.append(site)
+    return model.with_sites(sites)
 
 
-def _unknowns(expressions: Iterable[Expr]) -> set[Expr]:
-    return set(graph.variables(expressions))
+def integrated_exactly(model: Model, effects: Collection[str]) -> Marginal:
+    """`eliminate`, with multivariate normal effects made standard first where that is possible.
+
+    A covariance is often singular at the mode, and its inverse then has no correct digit.
+    """
+    standard = model
+    for name in effects:
+        if type((latent := standard.latent(name)).prior) is MvNormal and not latent.ordered:
+            form = Noncentered.of(latent, name)
+            standard = standard.with_sites(
+                form.standard if x is latent else x for x in standard.sites
+            )
+            standard = standard.substituted({latent.value: form.value})
+    if standard is not model:
+        with suppress(UnsupportedError):
+            return eliminate(standard, effects)
+    return eliminate(model, effects)
 
 
-def _cannot(random: tuple[str, ...], reason: str) -> UnsupportedError:
+def can_standardize(latent: Latent) -> bool:
+    """Whether it has a non-centred form."""
+    try:
+        latent.prior._standardized()
+    except UnsupportedError:
+        return False
+    return not latent.ordered
+
+
+def require_smooth_integrand(model: Model, effects: Collection[str]) -> None:
+    """Refuse effects that move the edge of an outcome's support, where its density jumps."""
+    latents = [model.latent(name) for name in effects]
+    for outcome in model.observed:
+        support = outcome.distribution.support
+        bounds = [support.lower, support.upper] if isinstance(support, Interval) else []
+        if culprits := used_by(bounds, latents):
+            raise UnsupportedError(f"{culprits[0].name!r} moves a bound of {outcome.name!r}")
+
+
+def cannot_integrate(random: Collection[str], reason: str) -> UnsupportedError:
     return UnsupportedError(
         f"The likelihood needs the random effects {list(random)} integrated out, and they cannot "
-        f"be: {reason} Choose them with `random=`, or use ub.evidence, which needs no likelihood "
-        "in closed form."
+        f"be: {reason.rstrip('.')}. Choose them with `random=`, or use NUTS and ub.evidence, which "
+        "need no likelihood."
     )

@@ -21,8 +21,9 @@ from unibayes.engine.requests import EM
 from unibayes.errors import ModelError, UnsupportedError
 from unibayes.language import Model
 from unibayes.passes.fix import fix
-from unibayes.passes.likelihood import likelihood_model, random_effects, without_priors
+from unibayes.passes.likelihood import likelihood_model, without_priors
 from unibayes.passes.marginalize import marginalize
+from unibayes.passes.random_effects import random_effects
 from unibayes_native.em.best_run import Ending, report
 from unibayes_native.em.hidden import Gaussians
 from unibayes_native.em.iteration import Run

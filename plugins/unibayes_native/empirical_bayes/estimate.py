@@ -2,20 +2,20 @@
 
     φ̂ = argmax ∫ p(y | u, φ) p(u | φ) du,    and then    u ~ p(u | y, φ̂).
 
-The integral is exact for as many of u as it can be, and Laplace's for the rest. Those are then
-drawn by a sampler, which also checks the approximation: by Fisher's identity, the mean over its
-draws of ∇ log p(y, u | φ̂) is the exact gradient, and should vanish.
+The integral is taken as it is for maximum likelihood. Where it is not exact, u is drawn by a
+sampler, which also checks the approximation: by Fisher's identity, the mean over its draws of
+∇ log p(y, u | φ̂) is the exact gradient, and should vanish.
 """
 
 import dataclasses
-from collections.abc import Iterator, Sequence
-from contextlib import suppress
+from collections.abc import Collection, Iterator, Sequence
 
 import numpy as np
 
+from unibayes.algorithms.likelihood.marginal import integrate_effects
+from unibayes.algorithms.likelihood.mixed_model import Maximum
 from unibayes.algorithms.optimize.multistart import Search, search
 from unibayes.algorithms.optimize.point_estimates import standard_errors
-from unibayes.density import Unconstrained
 from unibayes.engine import NUTS, Context, Draws
 from unibayes.engine.requests import EmpiricalBayes
 from unibayes.engine.requests.optimization import RESTARTS
@@ -24,79 +24,72 @@ from unibayes.language import Latent, Model
 from unibayes.numerics.convergence import convergence
 from unibayes.passes.conjugacy.elements import used_by
 from unibayes.passes.fix import hold_fixed
-from unibayes.passes.likelihood import random_effects, without_priors
-from unibayes.passes.marginalize import Marginal, eliminate
+from unibayes.passes.likelihood import without_priors
+from unibayes.passes.marginalize import eliminate
+from unibayes.passes.random_effects import random_effects
 from unibayes.results import Problem
 from unibayes.results.diagnosis import LEAST_ESS, MOST_R_HAT
 from unibayes_native.empirical_bayes.boundary import Wall
-from unibayes_native.empirical_bayes.laplace_marginal import LaplaceMarginal
 from unibayes_native.mcmc import nuts
 from unibayes_native.target import target_of
 
-_MOST_COORDINATES = 1000
-_LAPLACE_RESTARTS = 1
 _CHAINS = 4
 _LEAST_DRAWS = 1000
 _MOST_SHIFT = 0.5  # In standard errors of the estimate.
+
+Values = dict[str, np.ndarray]
 
 
 def run(model: Model, request: EmpiricalBayes, context: Context) -> Draws:
     context.require_no_executor("Empirical Bayes")
     chosen = _maximized(model, request.maximize)
     others = [x for x in model.latents if x.name not in chosen]
-    exact = _exactly(_objective_model(model, others, request.use_prior), others)
-    rest = [x.name for x in exact.model.latents if x.name not in chosen]
+    names, count = [x.name for x in others], request.draws
+    integral = integrate_effects(_objective_model(model, others, request.use_prior), names)
+    exact, rest = integral.exact, integral.rest
     wall = Wall(exact.steps, [exact.model.latent(name) for name in chosen])
-    marginal = wall.around(exact.model)
-    init = {model.latent(name).name: value for name, value in (context.init or {}).items()}
-
-    def starting(names: Sequence[str]) -> Context:
-        return dataclasses.replace(context, init={x: init[x] for x in init if x in names})
-
-    if rest:
-        _require_few(marginal, rest)
-        laplace = LaplaceMarginal(marginal, chosen, target_of(marginal, jacobian=True))
-        outer = marginal.with_sites(map(marginal.latent, chosen))
-        found = search(outer, laplace, _LAPLACE_RESTARTS, starting(chosen))
+    integration, starting = dict.fromkeys(names, "exact"), _starting(model, context, chosen)
+    if integral.mixed:
+        best = integral.mixed.maximize(None, request.nodes, starting)
+        found, problems = best.search, best.problems
+        integration |= dict.fromkeys(rest, best.integration)
     else:
-        found = search(marginal, target_of(marginal, jacobian=False), RESTARTS, starting(chosen))
-    problems = _mode_problems(found, wall, request.use_prior)
-    attrs = found.attrs | {
-        "maximized": chosen,
-        "integration": {x.name: "laplace" if x.name in rest else "exact" for x in others},
-    }
+        marginal, best, problems = wall.around(exact.model), None, []
+        found = search(marginal, target_of(marginal, jacobian=False), RESTARTS, starting)
+    problems = _mode_problems(found, wall, request.use_prior) + problems
+    attrs = found.attrs | {"maximized": chosen, "integration": integration}
 
-    count = request.draws
     fixed = hold_fixed(model, found.values)
-    given = eliminate(fixed.model, [x.name for x in others if x.name not in rest])
-    values: dict[str, np.ndarray] = {}
-    if rest:
-        chains = nuts.run(
-            given.model, NUTS(draws=max(count, _LEAST_DRAWS), chains=_CHAINS), starting(rest)
-        )
-        if chains.interrupted:
-            raise KeyboardInterrupt
-        drawn = {name: np.concatenate(chains.values[name]) for name in rest}
+    given = eliminate(fixed.model, [name for name in names if name not in rest])
+    (rng,), values = context.generators(1, stream=2), Values()
+    if best and best.integration == "exact":
+        values = _normal_draws(best, count, rng)
+    elif best:
+        drawn, doubts = _sampled(given.model, count, _starting(model, context, rest))
         kept = np.linspace(0, len(drawn[rest[0]]) - 1, count).astype(int)
-        values |= {name: value[kept] for name, value in drawn.items()}
-        problems += _sampling_problems(chains, rest)
+        values, attrs["nodes"] = {name: value[kept] for name, value in drawn.items()}, best.nodes
+        problems += doubts
         if not found.faults:
-            attrs["laplace_error"], doubts = _laplace_check(laplace, found, drawn)
+            attrs["laplace_error"], doubts = _approximation_check(best, drawn)
             problems += doubts
-    (rng,) = context.generators(1, stream=2)
     values = fixed.restore(given.restore(values, count, rng), count, rng)
 
-    errors = standard_errors(found)
+    errors, is_rough = standard_errors(found), "laplace" in integration.values()
     return Draws(
         {name: value[None] for name, value in values.items()},
         attrs=attrs,
-        notes=[f"{rest} were integrated out by Laplace's method, not exactly"] if rest else [],
+        notes=[f"{rest} were integrated out by Laplace's method, not exactly"] * is_rough,
         problems=problems,
         groups={
             "optimization": found.trace_group(model),
             "standard_errors": {name: (model.latent(name).dims, errors[name]) for name in chosen},
         },
     )
+
+
+def _starting(model: Model, context: Context, names: Collection[str]) -> Context:
+    init = {model.latent(name).name: value for name, value in (context.init or {}).items()}
+    return dataclasses.replace(context, init={x: init[x] for x in init if x in names})
 
 
 def _maximized(model: Model, names: Sequence[str] | None) -> list[str]:
@@ -132,20 +125,6 @@ def _objective_model(model: Model, others: list[Latent], use_prior: bool) -> Mod
     return model if use_prior else without_priors(model, [x.name for x in others])
 
 
-def _exactly(model: Model, latents: list[Latent]) -> Marginal:
-    """The model without as many of the latents as integrate exactly."""
-    with suppress(UnsupportedError):
-        return eliminate(model, [x.name for x in latents])
-    names = [x.name for x in latents if x.is_discrete]
-    most = eliminate(model, names)
-    for latent in reversed(latents):
-        if not latent.is_discrete:
-            with suppress(UnsupportedError):
-                most = eliminate(model, [*names, latent.name])
-                names.append(latent.name)
-    return most
-
-
 def _mode_problems(found: Search, wall: Wall, use_prior: bool) -> list[Problem]:
     surface = "marginal posterior" if use_prior else "marginal likelihood"
     if found.faults and (pooled := wall.reached(found.values)):
@@ -159,12 +138,21 @@ def _mode_problems(found: Search, wall: Wall, use_prior: bool) -> list[Problem]:
     return found.problems(surface)
 
 
-def _require_few(model: Model, names: list[str]) -> None:
-    if (size := Unconstrained(model, names).size) > _MOST_COORDINATES:
-        raise UnsupportedError(
-            f"{names} cannot be integrated out exactly, and have {size} coordinates; Laplace's "
-            f"method takes at most {_MOST_COORDINATES}. Use NUTS on the whole model."
-        )
+def _normal_draws(best: Maximum, count: int, rng: np.random.Generator) -> Values:
+    joint, points = best.objective.joint, np.tile(best.mode.x, (count, 1))
+    noise = rng.standard_normal((joint.pattern.size, count))
+    points[:, joint.outer :] += best.mode.factor.colour(noise).T
+    return {name: value for name, value in joint.values(points).items() if name in joint.names}
+
+
+def _sampled(model: Model, count: int, context: Context) -> tuple[Values, list[Problem]]:
+    """Draws of every latent by NUTS, with the chains end to end."""
+    chains = nuts.run(model, NUTS(draws=max(count, _LEAST_DRAWS), chains=_CHAINS), context)
+    if chains.interrupted:
+        raise KeyboardInterrupt
+    names = [latent.name for latent in model.latents]
+    drawn = {name: np.concatenate(chains.values[name]) for name in names}
+    return drawn, list(_sampling_problems(chains, names))
 
 
 def _sampling_problems(chains: Draws, names: list[str]) -> Iterator[Problem]:
@@ -179,22 +167,25 @@ def _sampling_problems(chains: Draws, names: list[str]) -> Iterator[Problem]:
             yield Problem(name, "the chains that drew it did not mix", remedy)
 
 
-def _laplace_check(
-    laplace: LaplaceMarginal, found: Search, drawn: dict[str, np.ndarray]
-) -> tuple[float, list[Problem]]:
+def _approximation_check(best: Maximum, drawn: Values) -> tuple[float, list[Problem]]:
     """How many standard errors away the exact mode is, and a problem if that is surely many."""
+    found, joint = best.search, best.objective.joint
     at, count = found.best.curvature, len(next(iter(drawn.values())))
     assert at is not None
     held = {name: np.repeat(value[None], count, 0) for name, value in found.values.items()}
-    steps = laplace.scores(laplace.space.unconstrain(drawn | held)) @ at.root @ at.root.T
+    scores = np.array(
+        [joint.expand(x)[1][: joint.outer].copy() for x in joint.points(drawn | held)]
+    )
+    steps = scores @ at.root @ at.root.T
     steps /= np.linalg.norm(at.root, axis=1)
     batches = np.array([batch.mean(0) for batch in np.array_split(steps, 10 * _CHAINS)])
     shift, noise = np.abs(batches.mean(0)), batches.std(0, ddof=1) / np.sqrt(len(batches))
     worst = (shift - 3 * noise).argmax()
     if shift[worst] - 3 * noise[worst] < _MOST_SHIFT:
         return float(shift.max()), []
+    method = "Laplace's method" if best.integration == "laplace" else "quadrature"
     cause = (
-        "Laplace's method is poor here: the exact marginal likelihood's maximum is about "
+        f"{method} is poor here: the exact marginal likelihood's maximum is about "
         f"{shift[worst]:.1f} standard errors away"
     )
     return float(shift.max()), [

@@ -56,7 +56,7 @@ def test_faithful():
     assert found.value == pytest.approx(2322.19174, abs=1e-3)
 
 
-def test_effects_scaled_by_hand_are_refused():
+def test_effects_scaled_by_hand_are_random_unless_told_otherwise():
     @ub.model
     def by_hand(group, y):
         z = ub.latent("z", dist.Normal(0, 1), shape=3)
@@ -65,7 +65,12 @@ def test_effects_scaled_by_hand_are_refused():
 
     model = by_hand(np.repeat([0, 1, 2], 2), np.array([1.0, 2, 6, 5, -1, 0]))
     with pytest.raises(ub.InferenceError, match=r"flat direction in 'z', 'mu' and 'tau'.*random="):
-        ub.bic(model, seed=1)
+        ub.bic(model, random=[], seed=1)
+    found, means = ub.bic(model, seed=1), np.array([1.5, 5.5, -0.5])
+    cov = np.eye(6) + (means.var() - 0.5) * np.kron(np.eye(3), np.ones((2, 2)))
+    law = stats.multivariate_normal(np.full(6, means.mean()), cov)
+    assert (found.random, found.n_params, found.integration) == (("z",), 2, "exact")
+    assert found.log_likelihood == pytest.approx(law.logpdf([1.0, 2, 6, 5, -1, 0]))
 
 
 @ub.model
@@ -128,7 +133,7 @@ def test_a_variance_at_zero_is_noted():
 
 def test_effects_that_cannot_be_integrated_out_are_refused():
     with pytest.raises(ub.UnsupportedError, match=r"\['a'\].*random="):
-        ub.bic(groups([1.0, 2, 6], dist.Logistic))
+        ub.bic(groups([1.0, 2, 6], lambda a, width: dist.Uniform(a, a + width)))
 
 
 def test_labels_are_summed_out():

@@ -7,7 +7,8 @@ test of convergence (Boyd and Vandenberghe 2004, section 9.5).
 import numpy as np
 
 from unibayes.algorithms.optimize.curvature import NEGLIGIBLE, Curvature, walk
-from unibayes.algorithms.optimize.surface import Surface
+from unibayes.algorithms.optimize.secant import secant_steps
+from unibayes.algorithms.optimize.surface import Split, Surface
 from unibayes.engine import ONE_BLAS_THREAD
 
 _MOST_ROUNDS = 4
@@ -60,6 +61,11 @@ class Ascent:
 
     def _quasi_newton(self) -> None:
         from scipy import optimize
+
+        if isinstance(self.surface.objective, Split):
+            for x, log_density in secant_steps(self.surface, self.x):
+                self._move(x, log_density)
+            return
 
         def cost(x: np.ndarray) -> tuple[float, np.ndarray]:
             log_density, slope = self.surface.value_and_grad(x)

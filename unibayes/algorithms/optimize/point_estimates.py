@@ -1,19 +1,15 @@
-"""MAP and maximum likelihood. Neither has a Jacobian, so neither depends on the coordinates."""
-
-import dataclasses
+"""MAP, and what point estimates share. None has a Jacobian, so none depends on the coordinates."""
 
 import numpy as np
 
 from unibayes.algorithms.optimize.multistart import Search, search
-from unibayes.density import Settings, shared_code_note
+from unibayes.density import Settings
 from unibayes.engine import Context, Draws
 from unibayes.engine.compiler import Compile
-from unibayes.engine.requests import MAP, MLE
-from unibayes.errors import ModelError
+from unibayes.engine.requests import MAP
 from unibayes.language import Model
 from unibayes.passes.conjugacy.discrete import Discrete
 from unibayes.passes.fix import fix
-from unibayes.passes.likelihood import likelihood_model, random_effects
 from unibayes.passes.marginalize import eliminate
 
 # Above this, MAP does without the Hessian, whose eigenvectors take cubic time.
@@ -36,31 +32,6 @@ def maximize_posterior(model: Model, request: MAP, context: Context, compile: Co
         notes=notes,
         problems=found.problems("posterior"),
         groups={"optimization": found.trace_group(model)},
-    )
-
-
-def maximize_likelihood(model: Model, request: MLE, context: Context, compile: Compile) -> Draws:
-    random = random_effects(model, request.random)
-    marginal = likelihood_model(model, random)
-    if not any(latent.value.size for latent in marginal.latents):
-        raise ModelError(f"{model.name!r} has no parameter left once {list(random)} are random.")
-    init = {name: value for name, value in (context.init or {}).items() if name not in random}
-    objective = compile(marginal, jacobian=False)
-    starting = dataclasses.replace(context, init=init)
-    found = search(marginal, objective, request.restarts, starting, explore=True)
-    values, errors = found.values, standard_errors(found)
-    if random:
-        values |= conditional_modes(fix(model, **values), context, compile)
-    ignored = {shared_code_note(latent, latent.prior) for latent in marginal.latents}
-    return Draws(
-        as_one_draw(values),
-        attrs=found.attrs | {"n_params": found.space.size, "random": list(random)},
-        notes=[note for note in objective.notes if note not in ignored],
-        problems=found.problems("likelihood"),
-        groups={
-            "optimization": found.trace_group(model),
-            "standard_errors": {x.name: (x.dims, errors[x.name]) for x in marginal.latents},
-        },
     )
 
 

@@ -6,9 +6,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from unibayes.density import Unconstrained
-from unibayes.dist import supports
 from unibayes.engine.compiler import LogDensity
-from unibayes.language import Latent
+from unibayes.passes.random_effects import is_real
 
 
 class Objective(LogDensity):
@@ -28,6 +27,14 @@ class Objective(LogDensity):
         return self._hessian(x)
 
 
+class Split(LogDensity):
+    """A costly log density that is mostly a part with a cheap Hessian."""
+
+    def leading_part(self, x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The gradient and the Hessian of that part."""
+        raise NotImplementedError
+
+
 @dataclass(frozen=True)
 class Surface:
     """An objective as the search sees it: -inf where it is undefined, and some of it held still."""
@@ -42,8 +49,10 @@ class Surface:
 
     @classmethod
     def of(cls, objective: LogDensity, space: Unconstrained) -> "Surface":
-        is_bounded = [_is_bounded(b.latent) for b in space.blocks for _ in range(b.free.size)]
-        return cls(objective, np.array(is_bounded), np.zeros(space.size), np.arange(space.size))
+        is_bounded = [not is_real(b.latent) for b in space.blocks for _ in range(b.free.size)]
+        return cls(
+            objective, np.array(is_bounded, bool), np.zeros(space.size), np.arange(space.size)
+        )
 
     def holding(self, x: np.ndarray, positions: Sequence[int] | np.ndarray) -> "Surface":
         """The surface over the other coordinates, with those at `positions` as they are in `x`."""
@@ -75,8 +84,8 @@ class Surface:
         hessian = np.asarray(self.objective.hessian(self.whole(x)))
         return -np.where(np.isfinite(hessian), hessian, 0)[np.ix_(self.moving, self.moving)]
 
-
-def _is_bounded(latent: Latent) -> bool:
-    support = latent.prior.support
-    element = support.element if isinstance(support, supports.Vectors) else support
-    return latent.ordered or element != supports.REAL
+    def leading_part(self, x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Of a split objective: the gradient of that part, and minus its Hessian."""
+        assert isinstance(self.objective, Split)
+        slope, hessian = map(np.nan_to_num, self.objective.leading_part(self.whole(x)))
+        return slope[self.moving], -hessian[np.ix_(self.moving, self.moving)]

@@ -12,6 +12,7 @@ from typing import Literal
 import numpy as np
 
 from unibayes import results
+from unibayes.algorithms.likelihood.marginal import likelihood_of
 from unibayes.algorithms.optimize.ascent import Ascent
 from unibayes.algorithms.optimize.surface import Surface
 from unibayes.density import Unconstrained
@@ -20,7 +21,6 @@ from unibayes.engine.compiler import native_compiler
 from unibayes.errors import InferenceError, ModelError, UnsupportedError
 from unibayes.graph import numbers_of
 from unibayes.language import Latent, Model, require_model
-from unibayes.passes.likelihood import likelihood_model
 from unibayes.results import Fit
 
 _MOST_DOUBLINGS = 30
@@ -36,6 +36,13 @@ def confidence_interval(
     kind: Literal["profile", "wald"] = "profile",
 ) -> np.ndarray:
     """A confidence interval for each element of a parameter, with its two bounds on a last axis.
+
+    >>> @ub.model
+    ... def counts(y):
+    ...     ub.observe("y", dist.Poisson(ub.latent("rate", dist.Gamma(1, rate=1))), y)
+    >>> fit = ub.infer(model := counts([1, 2]), "mle", seed=1)
+    >>> ub.confidence_interval(model, fit, "rate").round(2)
+    array([0.37, 3.89])
 
     Args:
         model: the model that was fitted.
@@ -74,15 +81,24 @@ def confidence_interval(
     if not set(results.json_attribute(fit, "faults", [])) <= {"flat", "boundary", "infinite"}:
         _, cause, remedy, _ = results.method_problems(fit)[0]
         raise InferenceError(f"{name!r} has no profile interval: {cause}. {remedy}.")
-    return _profile_intervals(likelihood_model(model, random), latent, estimates, z**2 / 2)
+    _require_own_coordinates(latent)
+    likelihood = likelihood_of(model, random, True)
+    if likelihood.mixed:
+        space, nodes = likelihood.mixed.space, int(attrs.get("nodes", 1))
+        surface = Surface.of(likelihood.mixed.objective(nodes), space)
+    else:
+        space = Unconstrained(marginal := likelihood.exact.model)
+        surface = Surface.of(native_compiler().compile(marginal, jacobian=False), space)
+    return _profile_intervals(surface, space, latent, estimates, z**2 / 2)
 
 
 def _profile_intervals(
-    marginal: Model, latent: Latent, estimates: dict[str, np.ndarray], fall: float
+    surface: Surface,
+    space: Unconstrained,
+    latent: Latent,
+    estimates: dict[str, np.ndarray],
+    fall: float,
 ) -> np.ndarray:
-    _require_own_coordinates(latent)
-    space = Unconstrained(marginal)
-    surface = Surface.of(native_compiler().compile(marginal, jacobian=False), space)
     # An estimate that rounded onto an edge has an infinite coordinate.
     x = np.nan_to_num(space.unconstrain(estimates), posinf=35, neginf=-35)
     mode, elements = Ascent(surface, x), np.arange(space.size)[space.slices[latent.name]]

@@ -1,7 +1,7 @@
 """The Bayesian information criterion (Schwarz 1978): BIC = -2 log L + k log n.
 
 L is the likelihood at its mode, with random effects integrated out; k counts the free coordinates
-that remain, and n the observed terms.
+that remain, and n the observations. A count of trials is as many observations as it has trials.
 """
 
 import math
@@ -10,19 +10,23 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from unibayes import results
-from unibayes.density.terms import count_observations
-from unibayes.engine import as_count
-from unibayes.engine.requests.optimization import MLE, RESTARTS
+from unibayes import dist, graph, results
+from unibayes.algorithms.likelihood.marginal import likelihood_of
+from unibayes.density.terms import count_observations, term_of
+from unibayes.engine import Context, as_count
+from unibayes.engine.requests.optimization import MLE
 from unibayes.errors import InferenceError, ModelError
 from unibayes.inference.infer import infer_quietly
 from unibayes.inference.queries import log_density
 from unibayes.language import Model, require_model
-from unibayes.passes.likelihood import likelihood_model, random_effects
+from unibayes.passes.marginalize import whole_model
+from unibayes.passes.random_effects import random_effects
 from unibayes.results import Verdict
 
 # The faults of a mode that leave k or L undefined.
 _FATAL = ("flat", "unbounded", "unconverged")
+_OF_TRIALS = (dist.Binomial, dist.BetaBinomial, dist.Multinomial, dist.DirichletMultinomial)
+_HOW = {"quadrature": " by quadrature", "laplace": " by Laplace's method"}
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -36,6 +40,8 @@ class BIC(Verdict):
     """The latents that were integrated out."""
     notes: tuple[str, ...] = ()
     """Reasons to doubt it, such as a mode on a boundary."""
+    integration: str | None = None
+    """How `random` were integrated out: "exact", "quadrature" or "laplace"."""
 
     @property
     def value(self) -> float:
@@ -50,7 +56,9 @@ class BIC(Verdict):
             f"BIC {self.value:.3f} (log likelihood {self.log_likelihood:.3f}, k {self.n_params}, "
             f"n {self.n_obs}; AIC {self.aic:.3f})"
         )
-        title += f", with {', '.join(self.random)} integrated out" * bool(self.random)
+        if self.random:
+            how = _HOW.get(str(self.integration), "")
+            title += f", with {', '.join(self.random)} integrated out{how}"
         return "\n".join([title, *(f"  - {note}" for note in self.notes)])
 
 
@@ -59,7 +67,8 @@ def bic(
     *,
     random: str | Sequence[str] | None = None,
     n_obs: int | None = None,
-    restarts: int = RESTARTS,
+    nodes: int | None = None,
+    restarts: int | None = None,
     backend: str = "native",
     seed: int | np.random.Generator | None = None,
 ) -> BIC:
@@ -68,31 +77,34 @@ def bic(
     It refuses if the random effects cannot be integrated out, or if the likelihood is unbounded or
     has a flat direction.
 
+    >>> @ub.model
+    ... def coin(heads):
+    ...     ub.observe("heads", dist.Binomial(20, ub.latent("p", dist.Beta(1, 1))), heads)
+    >>> print(ub.bic(coin(7), seed=1))
+    BIC 6.377 (log likelihood -1.691, k 1, n 20; AIC 5.381)
+
     Args:
         model: what a call of a model function gave.
-        random: the latents to integrate out and not count. By default, those whose prior depends
-            on a latent that no outcome uses directly. Discrete latents are always summed out.
-        n_obs: n, if it is not the number of observed terms; a joint outcome is one term.
-        restarts: optimisations from other starting points, after the first.
+        random: the latents to integrate out and not count. By default, those that have a
+            hyperparameter or stand in for missing values. Discrete latents are always summed out.
+        n_obs: n. By default each row counts as often as its weight says, a count of trials as its
+            trials, and a joint outcome once. R counts rows.
+        nodes: of quadrature for each random effect, as in `MLE`; 1 is Laplace's method.
+        restarts: optimisations from other starting points, after the first, as in `MLE`.
         backend: whose density and derivatives are used.
         seed: for the starting points.
     """
-    request = MLE(restarts=restarts, random=random)
-    effects = random_effects(require_model(model), request.random)
-    terms = count_observations(model.sites)
-    if not terms:
+    model, request = require_model(model), MLE(restarts=restarts, random=random, nodes=nodes)
+    effects = random_effects(model, request.random)
+    if not (count := _count(whole_model(model))):
         raise ModelError(f"{model.name!r} has no observed outcome, so it has no BIC.")
-    n = terms if n_obs is None else as_count("n_obs", n_obs, 1)
-    marginal, notes = likelihood_model(model, effects), _doubts(model, effects)
-    if n_obs is None:
-        notes += _doubts_of_count(model, n)
-    if not any(latent.value.size for latent in marginal.latents):
-        point = {latent.name: np.zeros(latent.shape) for latent in marginal.latents}
-        return BIC(log_density(marginal, point, backend=backend), 0, n, effects, tuple(notes))
+    n = count if n_obs is None else as_count("n_obs", n_obs, 1)
+    notes = _doubts(model, effects) + _doubts_of_count(model, n) * (n_obs is None)
+    if not any(x.value.size for x in model.latents if x.name not in effects):
+        value, how, doubts = _without_parameters(model, effects, request.nodes, backend)
+        return BIC(value, 0, n, effects, (*notes, *doubts), how if effects else None)
 
-    fit = infer_quietly(
-        marginal, request, random=(), backend=backend, seed=seed, log_likelihood=False
-    )
+    fit = infer_quietly(model, request, backend=backend, seed=seed, log_likelihood=False)
     problems = results.json_attribute(fit, "problems", [])
     for kind, (_, cause, remedy) in zip(
         results.json_attribute(fit, "faults", []), problems, strict=False
@@ -100,8 +112,48 @@ def bic(
         if kind in _FATAL:
             raise InferenceError(f"{model.name!r} has no BIC: {cause}. {remedy}.")
     notes += [cause for _, cause, _ in problems]
-    attrs = results.attributes(fit)
-    return BIC(float(attrs["objective"]), int(attrs["n_params"]), n, effects, tuple(notes))
+    attrs, ways = results.attributes(fit), results.json_attribute(fit, "integration", {}).values()
+    roughest = next((x for x in ("laplace", "quadrature", "exact") if x in ways), None)
+    return BIC(
+        float(attrs["objective"]), int(attrs["n_params"]), n, effects, tuple(notes), roughest
+    )
+
+
+def _without_parameters(
+    model: Model, effects: tuple[str, ...], nodes: int | None, backend: str
+) -> tuple[float, str, list[str]]:
+    """The log likelihood, how the effects were integrated out, and reasons to doubt it."""
+    likelihood = likelihood_of(model, effects, backend == "native")
+    if likelihood.mixed:
+        best = likelihood.mixed.maximize(0, nodes, Context(0))
+        return float(best.mode.value), best.integration, [x.cause for x in best.problems]
+    marginal = likelihood.exact.model
+    point = {latent.name: np.zeros(latent.shape) for latent in marginal.latents}
+    return log_density(marginal, point, backend=backend), "exact", []
+
+
+def _count(model: Model) -> int:
+    """n. Counting trials makes it the same whether they are given one by one or added up."""
+    count = count_observations(model.factors)
+    for outcome in model.observed:
+        term = term_of(outcome)
+        trials = np.broadcast_to(_trials(outcome.distribution), outcome.batch_shape)
+        trials = trials.ravel() if term.rows is None else trials.flat[term.rows]
+        count += round(np.sum(trials * (1 if term.weights is None else term.weights.ravel())))
+    return count
+
+
+def _trials(law: dist.Distribution) -> np.ndarray:
+    """For each member of the batch. A mixture or a truncation has those of the family inside it."""
+    if isinstance(law, _OF_TRIALS):
+        known = graph.numbers_of(law.n)
+        return np.broadcast_to(1 if known is None else known, law.batch_shape)
+    for value in law.parameters.values():
+        for inner in value if isinstance(value, list | tuple) else [value]:
+            if isinstance(inner, dist.Distribution):
+                has_components_axis = isinstance(law, dist.Mixture) and inner is value
+                return _trials(inner).max(-1) if has_components_axis else _trials(inner)
+    return np.array(1)
 
 
 def _doubts(model: Model, effects: tuple[str, ...]) -> list[str]:

@@ -2,12 +2,12 @@
 
 import math
 import numbers
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, ClassVar, Literal
+from typing import ClassVar, Literal
 
 from unibayes.engine.requests.base import Request
-from unibayes.engine.requests.optimization import RESTARTS
+from unibayes.engine.requests.optimization import RESTARTS, as_names
 from unibayes.errors import ModelError
 
 __all__ = ["EM", "EmpiricalBayes"]
@@ -37,7 +37,7 @@ class EM(Request):
             raise ModelError(f'`objective` must be "mle" or "map", not {self.objective!r}.')
         if not isinstance(self.tol, numbers.Real) or not 0 <= self.tol < math.inf:
             raise ModelError(f"`tol` must be a finite number from 0, not {self.tol!r}.")
-        object.__setattr__(self, "random", _as_names("random", self.random))
+        object.__setattr__(self, "random", as_names("random", self.random))
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -51,21 +51,15 @@ class EmpiricalBayes(Request):
     use_prior: bool = False
     """Whether their own priors count, which gives the mode of their marginal posterior."""
     draws: int = 1000
+    nodes: int | None = None
+    """Nodes of quadrature for each of the other latents, as in `MLE`; 1 is Laplace's method."""
 
     def __post_init__(self) -> None:
         self.require_count("draws", 1)
+        if self.nodes is not None:
+            self.require_count("nodes", 1)
         if self.use_prior not in (True, False):
             raise ModelError(f"`use_prior` must be True or False, not {self.use_prior!r}.")
-        object.__setattr__(self, "maximize", _as_names("maximize", self.maximize))
+        object.__setattr__(self, "maximize", as_names("maximize", self.maximize))
         if self.maximize == ():
             raise ModelError("`maximize` must name at least one latent.")
-
-
-def _as_names(option: str, given: Any) -> tuple[str, ...] | None:
-    if given is None:
-        return None
-    is_many = isinstance(given, Iterable) and not isinstance(given, str)
-    names = tuple(given) if is_many else (given,)
-    if not all(isinstance(name, str) for name in names):
-        raise ModelError(f"`{option}` must be a list of names of latents, not {given!r}.")
-    return names

@@ -1,0 +1,1 @@
+"""Maximum likelihood, with random effects integrated out."""

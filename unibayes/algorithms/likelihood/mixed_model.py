@@ -1,0 +1,179 @@
+"""The maximum of a likelihood whose random effects are integrated out numerically."""
+
+import itertools
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from unibayes.algorithms.likelihood.joint import Joint
+from unibayes.algorithms.likelihood.laplace import LaplaceMarginal, Mode
+from unibayes.algorithms.likelihood.quadrature import MOST_WIDTH, Groups, Rule
+from unibayes.algorithms.optimize.ascent import Ascent
+from unibayes.algorithms.optimize.multistart import Search, best_of
+from unibayes.algorithms.optimize.surface import Surface
+from unibayes.density import Starts, Unconstrained
+from unibayes.engine import ONE_BLAS_THREAD, Context
+from unibayes.engine.requests.optimization import RESTARTS
+from unibayes.errors import UnsupportedError
+from unibayes.language import Model
+from unibayes.language.verbs import as_init
+from unibayes.limits import require_memory
+from unibayes.results import Problem
+
+# The nodes along each axis that are tried in turn, by the width of a group.
+_NODES = {1: (9, 15, 25, 41, 65, 101, 161), 2: (5, 9, 15, 25, 41), 3: (3, 5, 9, 15), 4: (3, 5, 7)}
+_ERROR_SOUGHT, _ERROR_ALLOWED = 2e-3, 0.1  # In the log likelihood.
+# A start costs a factorisation at each step, so fewer are made above so many effects.
+_FEWER_RESTARTS = {2000: 0, 200: 2}
+_SAME_LOG_DENSITY = 1e-6
+
+
+@dataclass(frozen=True)
+class Maximum:
+    search: Search
+    objective: LaplaceMarginal
+    mode: Mode
+    integration: str
+    """Which of "exact", "quadrature" and "laplace" it was."""
+    problems: list[Problem]
+
+    @property
+    def nodes(self) -> int:
+        return self.objective.rule.nodes if self.objective.rule else 1
+
+
+class MixedModel:
+    """The density of a model's other latents, with `effects` integrated out."""
+
+    def __init__(self, model: Model, effects: Sequence[str]) -> None:
+        self.joint = Joint(model, effects)
+        self.space = Unconstrained(self.joint.parameters)
+
+    def objective(self, nodes: int, near: Mode | None = None) -> LaplaceMarginal:
+        """By quadrature with so many nodes along each axis of a group. One is Laplace's method."""
+        if nodes == 1 or self.joint.is_quadratic:
+            return LaplaceMarginal(self.joint, None, near)
+        if (groups := self._groups) is None:
+            raise UnsupportedError(
+                f"Quadrature needs effects that fall into independent groups of at most "
+                f"{MOST_WIDTH}, and {self.joint.names} do not. Leave `nodes` out, or make it 1 for "
+                "Laplace's method."
+            )
+        what = f"{nodes:,} nodes along each axis of {groups.count:,} groups"
+        require_memory(nodes**groups.width * (4.0 * groups.count + 20), what, "Lower `nodes`.")
+        return LaplaceMarginal(self.joint, Rule(groups, nodes), near)
+
+    def maximize(self, restarts: int | None, nodes: int | None, context: Context) -> Maximum:
+        """With no `nodes` given, more are taken until the likelihood at the mode stops changing."""
+        context.require_no_executor("Optimisation")
+        if nodes is not None or self.joint.is_quadratic or self._groups is None:
+            ladder: Sequence[int] = (nodes or 1,)
+        else:
+            ladder = _NODES[self._groups.width]
+        with np.errstate(all="ignore"), ONE_BLAS_THREAD:
+            objective = self.objective(ladder[0])
+            found, error = self._search(objective, restarts, context), 0.0
+            for finer in ladder[1:]:
+                other = self.objective(finer, objective.mode(found.best.x))
+                error = abs(other.value(found.best.x[None])[0] - found.best.log_density)
+                if error < _ERROR_SOUGHT:
+                    break
+                objective, found = other, self._again(other, found)
+            mode = objective.mode(found.best.x)
+        assert mode is not None
+        if self.joint.is_quadratic and not self._is_normal(mode):
+            raise self.joint.no_smooth_mode()
+        kind = "exact" if self.joint.is_quadratic else "quadrature" if objective.rule else "laplace"
+        return Maximum(found, objective, mode, kind, list(self._doubts(error)))
+
+    @cached_property
+    def _groups(self) -> Groups | None:
+        return Groups.of(self.joint)
+
+    def _search(self, objective: LaplaceMarginal, restarts: int | None, context: Context) -> Search:
+        surface, size = Surface.of(objective, self.space), self.joint.pattern.size
+        first, others = self._starts(surface, RESTARTS if restarts is None else restarts, context)
+        if not self.space.size:
+            return Search(self.space, [only := Ascent(surface, first)], only, [], [])
+        usual = next((count for most, count in _FEWER_RESTARTS.items() if size > most), RESTARTS)
+        planned = usual if restarts is None else restarts
+        with context.progress.task(f"{self.joint.model.name}: optimisations", 1 + planned):
+            ascents = [Ascent(surface, first)]
+            for turn, start in enumerate(others):
+                context.progress.advance(turn <= planned)
+                if turn >= planned and _is_settled(ascents, turn - planned):
+                    break
+                best = max(ascents, key=lambda ascent: ascent.log_density)
+                ascents.append(Ascent(surface, self._within_reach(start, best.x, turn)))
+        return best_of(self.space, [x for x in ascents if x.log_density > -np.inf])
+
+    def _starts(
+        self, surface: Surface, restarts: int, context: Context
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """The centre of the priors, and points around it. Latents with an init start there."""
+        model, space = self.joint.parameters, self.space
+        given = {x.name: x.init for x in model.latents if x.init is not None}
+        given |= {name: as_init(model.latent(name), x) for name, x in (context.init or {}).items()}
+        starts, rngs = Starts(model, space.blocks), context.generators(1 + restarts)
+
+        def around(radius: float) -> np.ndarray:
+            points = space.unconstrain(starts._propose(rngs, radius, given))
+            return points.reshape(len(rngs) if space.size else 1, space.size)
+
+        candidates = itertools.chain(around(0.0)[:1], *(around(r)[:3] for r in (0.01, 1.0, 4.0)))
+        first = next((x for x in candidates if surface.log_densities(x[None])[0] > -np.inf), None)
+        if first is None:
+            Starts(self.joint.model).draw(rngs[:1], given)  # It says which term has no density.
+            raise self.joint.no_smooth_mode()
+        return first, around(2.0)[1:] if len(given) < len(model.latents) else first[None][:0]
+
+    def _within_reach(self, start: np.ndarray, best: np.ndarray, turn: int) -> np.ndarray:
+        """A start moved towards the best point until its fit is no longer absurd.
+
+        With a predictor in large units, a slope from the prior can put a rate at exp(500).
+        """
+
+        def height(theta: np.ndarray) -> float:
+            return self.joint.expand(self.joint.typical(theta))[0]
+
+        is_bounded = Surface.of(self.objective(1), self.space).is_bounded
+        floor = height(best) - 10 * (abs(height(best)) + 10)
+        if turn % 2 == 0:  # A scale that has gone to zero is best approached again from above.
+            start = np.where(is_bounded, np.maximum(start, best) + 2, best)
+        for share in 0.25 ** np.arange(12):
+            moved = best + np.where(is_bounded, share**0.25, share) * (start - best)
+            if height(moved) > floor:
+                break
+        return moved
+
+    def _again(self, objective: LaplaceMarginal, found: Search) -> Search:
+        """The search taken on from each of its distinct ends, on a better approximation."""
+        surface, ends = Surface.of(objective, self.space), dict[float, Ascent]()
+        for ascent in sorted(found.ascents, key=lambda ascent: -ascent.log_density):
+            same = (x for at, x in ends.items() if at - ascent.log_density < _SAME_LOG_DENSITY)
+            ends[ascent.log_density] = next(same, None) or Ascent(surface, ascent.x)
+        return best_of(self.space, [ends[ascent.log_density] for ascent in found.ascents])
+
+    def _is_normal(self, mode: Mode) -> bool:
+        """Whether h falls around its mode as its Hessian says, with no corner on the way."""
+        noise = np.random.default_rng(0).standard_normal(self.joint.pattern.size)
+        step = np.concatenate([np.zeros(self.joint.outer), 3 * mode.factor.colour(noise)])
+        falls = mode.log_joint - np.array([self.joint.expand(mode.x + x)[0] for x in (step, -step)])
+        return np.allclose(falls, 4.5 * noise @ noise, rtol=1e-5, atol=1e-3)
+
+    def _doubts(self, error: float) -> Iterator[Problem]:
+        if not error < _ERROR_ALLOWED:
+            yield Problem(
+                self.joint.names[0],
+                f"quadrature has not converged: more nodes moved the log likelihood by {error:.2g}",
+                "Raise `nodes`, or use NUTS on the whole model",
+            )
+
+
+def _is_settled(ascents: list[Ascent], extra: int) -> bool:
+    """Whether to stop. An end at no ordinary mode may be a trap, so it earns two more starts."""
+    best = max(ascents, key=lambda ascent: ascent.log_density)
+    is_ordinary = best.is_stationary and best.curvature is not None and best.curvature.is_firm.all()
+    return bool(is_ordinary) or extra >= 2

@@ -1,0 +1,60 @@
+"""Maximum likelihood, with standard errors, and the random effects at their conditional modes."""
+
+import dataclasses
+
+from unibayes.algorithms.likelihood.marginal import likelihood_of
+from unibayes.algorithms.optimize.multistart import search
+from unibayes.algorithms.optimize.point_estimates import (
+    as_one_draw,
+    conditional_modes,
+    standard_errors,
+)
+from unibayes.density import shared_code_note
+from unibayes.engine import Context, Draws
+from unibayes.engine.compiler import Compile, native_compiler
+from unibayes.engine.requests.optimization import MLE, RESTARTS
+from unibayes.errors import ModelError
+from unibayes.language import Model
+from unibayes.passes.fix import fix
+from unibayes.passes.random_effects import random_effects
+
+
+def maximize_likelihood(model: Model, request: MLE, context: Context, compile: Compile) -> Draws:
+    random = random_effects(model, request.random)
+    if not any(x.value.size for x in model.latents if x.name not in random):
+        raise ModelError(f"{model.name!r} has no parameter left once {list(random)} are random.")
+    is_native = compile == native_compiler().compile
+    likelihood = likelihood_of(model, random, is_native)
+    init = {name: value for name, value in (context.init or {}).items() if name not in random}
+    starting, integration = dataclasses.replace(context, init=init), dict.fromkeys(random, "exact")
+    if likelihood.mixed:
+        best = likelihood.mixed.maximize(request.restarts, request.nodes, starting)
+        found, values = best.search, likelihood.mixed.joint.values(best.mode.x)
+        integration |= dict.fromkeys(likelihood.rest, best.integration)
+        attrs, problems = {"nodes": best.nodes}, best.problems
+        notes = [f"{likelihood.rest} were integrated out by unibayes, not by the library"]
+        notes *= not is_native
+    else:
+        marginal, restarts = likelihood.exact.model, request.restarts
+        objective = compile(marginal, jacobian=False)
+        found = search(
+            marginal, objective, RESTARTS if restarts is None else restarts, starting, explore=True
+        )
+        ignored = {shared_code_note(latent, latent.prior) for latent in marginal.latents}
+        values, attrs, problems = found.values, {}, []
+        notes = [note for note in objective.notes if note not in ignored]
+    if len(values) < len(model.latents):
+        values |= conditional_modes(fix(model, **values), context, compile)
+    errors = standard_errors(found)
+    return Draws(
+        as_one_draw(values),
+        attrs=found.attrs
+        | {"n_params": found.space.size, "random": list(random), "integration": integration}
+        | attrs,
+        notes=notes,
+        problems=found.problems("likelihood") + problems,
+        groups={
+            "optimization": found.trace_group(model),
+            "standard_errors": {name: (model.latent(name).dims, x) for name, x in errors.items()},
+        },
+    )
