@@ -352,3 +352,30 @@ def test_an_infinite_or_hidden_divergence_is_never_a_confident_number():
     assert not ub.kl_divergence(heavy, light, seed=1).reliable
     with pytest.raises(ub.ModelError, match="one kind"):
         ub.kl_divergence(dist.Poisson(1), dist.Normal(1, 1))
+
+
+@pytest.mark.parametrize(("shift", "unit"), [(0, 1e7), (0, 1e-170), (1e9, 1), (2e15, 1e6)])
+def test_jeffreys_is_blind_to_the_units_of_a_predictor(shift, unit):
+    z = np.array([-2, -1, 1, 3.0])
+
+    def prior(x):
+        return dist.Jeffreys(lambda t: dist.Bernoulli(logits=t[0] + t[1] * x), shape=2)
+
+    design = np.stack([np.ones(4), z], 1)
+    weights = stats.logistic.pdf(0.3 + 0.5 * z)
+    expected = np.linalg.slogdet(design.T * weights @ design)[1] / 2 + np.log(unit)
+    scaled, plain = prior(shift + unit * z), prior(z)
+    found = scaled.log_prob([0.3 - 0.5 * shift / unit, 0.5 / unit])
+    assert found + (scaled._log_mass_found or 0) == pytest.approx(expected, abs=1e-5)
+    assert plain.log_prob([0.3, 0.5]) == pytest.approx(expected - np.log(unit))
+
+
+def test_information_that_no_float_can_hold():
+    assert dist.Jeffreys(lambda t: dist.Normal(t, 1e200)).log_prob(3) == pytest.approx(
+        -np.log(1e200)
+    )
+    wide = dist.Reference(lambda t: dist.Normal(1e-200 * t[0], t[1]), lower=[-np.inf, 0])
+    assert np.diff(wide.log_prob([[0, 1], [5, 2]])) == pytest.approx(-np.log(2))
+    rare = dist.Jeffreys(lambda t: dist.Bernoulli(np.exp(-1e9 * t)), lower=0)
+    expected = -np.log(np.expm1([1, 2])) / 2
+    assert np.diff(rare.log_prob([1e-9, 2e-9])) == pytest.approx(np.diff(expected))

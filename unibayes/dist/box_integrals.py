@@ -40,6 +40,13 @@ class Box:
         spreads = np.geomspace(1e-3, 1.5, 32)[::-1, None]
         return self.at(spreads * np.random.default_rng(0).normal(size=(32, len(self.lower))))
 
+    def probes_at_all_scales(self) -> np.ndarray:
+        """`probes` from the centre outwards, and then points far nearer to it or to the bounds."""
+        jitter = np.random.default_rng(0).uniform(0.9, 1.1, len(self.lower))
+        sizes = np.append(np.geomspace(1e-6, 1e-96, 16), np.geomspace(4, 100, 8))
+        extremes = self.at(np.outer(sizes, [1, -1]).reshape(-1, 1) * jitter)
+        return np.vstack([self.probes()[::-1], extremes])
+
     def anchor(self) -> np.ndarray:
         return self.probes()[8]
 

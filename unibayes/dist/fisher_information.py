@@ -11,7 +11,7 @@ from unibayes import math as m
 from unibayes.dist.base import Distribution
 from unibayes.dist.custom import Argument
 from unibayes.dist.expectation import expectations
-from unibayes.dist.fisher_metrics import NoClosedForm, line_element
+from unibayes.dist.fisher_metrics import NoClosedForm, Terms, line_element
 from unibayes.dist.special import times
 from unibayes.dist.supports import Support
 from unibayes.errors import ModelError, UnsupportedError
@@ -73,22 +73,40 @@ def trace(family: Family, theta: Expr) -> Distribution:
     return p
 
 
-def information_matrix(p: Distribution, theta: Expr) -> Expr:
-    """The information in `p` about the flattened `theta`, in closed form."""
+def information_matrix(p: Distribution, theta: Expr, basis: np.ndarray | None = None) -> Expr:
+    """The information in `p` about the flattened `theta`, or along the rows of `basis`."""
+    total = as_expr(np.zeros((theta.size, theta.size)))
+    for weight, direction in _terms(p, _Differential(theta, basis)):
+        total = total + _outer(weight, direction)
+    return total
+
+
+def information_root(p: Distribution, theta: Expr) -> Expr:
+    """A tall B of the information's rank and scales, with half its range of exponents.
+
+    Unless a weight is negative, as one of the Dirichlet's is, the information is BᵀB.
+    """
+    blocks = [as_expr(np.zeros((theta.size, theta.size)))] + [
+        times(m.sqrt(abs(weight)), direction).reshape(theta.size, -1)
+        for weight, direction in _terms(p, _Differential(theta))
+        if isinstance(direction, Expr)
+    ]
+    return graph.concatenate(blocks, 1).T
+
+
+def _terms(p: Distribution, d: "_Differential") -> Terms:
     whole = {
         key: spread(x := getattr(p, key), p.batch_shape + x.shape[x.ndim - within.event_rank :])
         for key, within in p._constraints().items()
     }
-    total = as_expr(np.zeros((theta.size, theta.size)))
-    if (d := _Differential(theta)).moves(*p._expressions()):
-        for weight, direction in line_element(p._with(whole), d):
-            total = total + _outer(weight, direction)
-    return total
+    if d.moves(*p._expressions()):
+        yield from line_element(p._with(whole), d)
 
 
 @dataclass(frozen=True, eq=False)
 class _Differential:
     theta: Expr
+    basis: np.ndarray | None = None
 
     def moves(self, *values: Value) -> bool:
         found = graph.variables(x for x in values if isinstance(x, Expr))
@@ -100,8 +118,9 @@ class _Differential:
         # The reverse pass is linear in its seed, so its own reverse pass is the forward one.
         seed = graph.variable(Argument("seed"), x.shape)
         (back,) = graph.pullback([(x, seed)], [self.theta])
-        basis = np.eye(self.theta.size).reshape(self.theta.size, *self.theta.shape)
-        rows = [graph.pullback([(back, as_expr(unit))], [seed])[0] for unit in basis]
+        basis = np.eye(self.theta.size) if self.basis is None else self.basis
+        units = basis.reshape(self.theta.size, *self.theta.shape)
+        rows = [graph.pullback([(back, as_expr(unit))], [seed])[0] for unit in units]
         return graph.substitute([graph.stack(rows, 0)], {seed: graph.zeros_like(seed)})[0]
 
 

@@ -11,16 +11,17 @@ from unibayes import graph
 from unibayes import math as m
 from unibayes.dist.base import Distribution, Rule, parameter
 from unibayes.dist.box_integrals import Box, LogDensity, Margin
+from unibayes.dist.conditioning import steady_basis
 from unibayes.dist.counts import Bernoulli, Binomial
 from unibayes.dist.custom import Argument
-from unibayes.dist.fisher_information import Family, information_matrix, trace
+from unibayes.dist.fisher_information import Family, information_matrix, information_root, trace
 from unibayes.dist.special import INF
 from unibayes.dist.supports import BOUND, Interval, Support, Vectors, all_of, is_absent
 from unibayes.dist.vectors import log_det_factor
 from unibayes.errors import ModelError, UnsupportedError
 from unibayes.graph import Expr, Shape, Value, as_expr, numbers_of
 
-__all__ = ['Jeffreys', 'Reference']
+__all__ = ["Jeffreys", "Reference"]
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -81,9 +82,10 @@ class InformationPrior(Distribution):
             upper=upper,
         )
         self.__post_init__()
-        information = information_matrix(p, theta)
-        self._require_valid(p, information)
-        body = self._log_kernel(information)
+        root = information_root(p, theta)
+        self._require_valid(p)
+        basis = self._basis(p, root)
+        body = self._log_kernel(information_matrix(p, theta, basis), np.log(np.diag(basis)).sum())
         # Where rounding overflows the information, the density must not become infinite.
         body = m.where(all_of([body < INF, *(r.holds.min() for r in p._open_rules())]), body, -INF)
         latents = tuple(x for x in graph.variables([body]) if x is not theta)
@@ -95,8 +97,12 @@ class InformationPrior(Distribution):
         if self._box is not None and not latents:
             self.__dict__.update(_log_mass_found=self._box.log_mass(self._on_rows(body)))
 
-    def _log_kernel(self, information: Expr) -> Expr:
+    def _log_kernel(self, information: Expr, log_volume: float) -> Expr:
+        """From the information along a basis, and the log of that basis's determinant."""
         raise NotImplementedError
+
+    def _least_interesting_first(self) -> list[int]:
+        return list(range(self._formula.theta.size))
 
     def _traced(self, family: Family, theta: Expr) -> Distribution:
         try:
@@ -126,7 +132,7 @@ class InformationPrior(Distribution):
             [x], {theta: rows.reshape(len(rows), *theta.shape)}, len(rows)
         )[0]
 
-    def _require_valid(self, p: Distribution, information: Expr) -> None:
+    def _require_valid(self, p: Distribution) -> None:
         if self._box is None:
             return
         probes = self._box.probes()
@@ -136,14 +142,19 @@ class InformationPrior(Distribution):
                     f"{text}, which fails between the bounds of {self!r}. Give `lower=` and "
                     "`upper=` within which it holds, or write the family in free parameters."
                 )
-        if self._is_closed(information):
-            size = m.sqrt(m.diag(information))
-            scaled = self._on_rows(information / m.outer(size, size))(probes)
-            if np.linalg.eigvalsh(np.nan_to_num(scaled, posinf=0, neginf=0))[:, 0].max() < 1e-13:
-                raise ModelError(
-                    f"The information of {p!r} is singular: the data cannot tell some values of "
-                    "the parameter apart. Write the family with fewer parameters."
-                )
+
+    def _basis(self, p: Distribution, root: Expr) -> np.ndarray:
+        order = self._least_interesting_first()
+        if self._box is None or not self._is_closed(root):
+            return np.eye(len(order))
+        at = self._on_rows(root)
+        basis = steady_basis((at(x[None])[0] for x in self._box.probes_at_all_scales()), order)
+        if basis is None:
+            raise ModelError(
+                f"The information of {p!r} is singular: the data cannot tell some values of "
+                "the parameter apart. Write the family with fewer parameters."
+            )
+        return basis
 
     @property
     def _is_normalized(self) -> bool:
@@ -239,10 +250,10 @@ class Jeffreys(InformationPrior):
 
     __init__ = InformationPrior.__init__
 
-    def _log_kernel(self, information: Expr) -> Expr:
+    def _log_kernel(self, information: Expr, log_volume: float) -> Expr:
         if information.size == 1:
-            return 0.5 * m.log(information.reshape(()))
-        return log_det_factor(m.cholesky(information))
+            return 0.5 * m.log(information.reshape(())) - log_volume
+        return log_det_factor(m.cholesky(information)) - log_volume
 
 
 class Reference(InformationPrior):
@@ -268,13 +279,18 @@ class Reference(InformationPrior):
         self.__dict__.update(order=None if order is None else graph.as_shape(order))
         super().__init__(family, lower=lower, upper=upper, shape=shape)
 
-    def _log_kernel(self, information: Expr) -> Expr:
-        theta, box, size = self._formula.theta, self._box, len(information)
+    def _least_interesting_first(self) -> list[int]:
+        size = self._formula.theta.size
         order = list(range(size) if self.order is None else self.order)
         if sorted(order) != list(range(size)):
             raise ModelError(f"Reference's order must list each of 0 to {size - 1}, not {order}.")
+        return order[::-1]
+
+    def _log_kernel(self, information: Expr, log_volume: float) -> Expr:
+        theta, box, size = self._formula.theta, self._box, len(information)
+        order = self._least_interesting_first()[::-1]
         if size == 1:
-            return 0.5 * m.log(information.reshape(()))
+            return 0.5 * m.log(information.reshape(())) - log_volume
         if box is None or not self._is_closed(information):
             raise UnsupportedError(
                 "A reference prior with nuisance parameters cannot use other latents. Make them "
