@@ -91,9 +91,30 @@ def one_hot():
     ub.observe("wait", dist.Exponential(rate=rate @ design.T), SIZE)
 
 
+def complements():
+    p, q = ub.latent("p", dist.Beta(2, 3), shape=3), ub.latent("q", dist.Beta(4, 1))
+    ub.observe("y", dist.Binomial(9, 1 - p[GROUP]), COUNTS)
+    ub.observe("chosen", dist.Bernoulli(m.where(OTHER, 1 - q, 1 - (1 - p)[GROUP])), GROUP > 0)
+    ub.observe("coded", dist.Binomial(9, OTHER * q + (1 - OTHER) * (1 - q)), COUNTS)
+    ub.observe("by logits", dist.Binomial(9, logits=m.logit(1 - q)), COUNTS)
+    ub.observe("partly", dist.Bernoulli(1 - m.where(OTHER, q, 0.3)), GROUP > 1)
+
+
+def logarithms():
+    t, v = ub.latent("t", RATE, shape=3), ub.latent("v", dist.InverseGamma(5, scale=2))
+    ub.observe("y", dist.Poisson(log_rate=m.log(t)[GROUP] + np.log(SIZE)), COUNTS)
+    ub.observe("wait", dist.Exponential(rate=m.exp(X[:, 0] - m.log(v))), SIZE)
+    ub.observe("z", dist.Normal(0, m.exp(-0.5 * m.log(t[GROUP]))), REAL)
+    ub.observe("w", dist.Normal(0, m.exp(m.log(v) / 2)), REAL)
+    shares = ub.latent("shares", dist.Dirichlet([1, 2, 3]))
+    ub.observe("kind", dist.Categorical(logits=m.log(shares)), GROUP)
+
+
 @pytest.mark.parametrize(
     "function",
     [
+        complements,
+        logarithms,
         states,
         vector_states,
         scanned_with_a_changing_slope,
@@ -115,6 +136,15 @@ def test_the_posterior_is_proportional_to_the_joint(function):
     for name, draws in exact.sample(2000, seed=1).items():
         law = exact.posterior[name]
         assert_moments(draws[None], law.mean, np.sqrt(law.variance))
+
+
+def test_the_predictive_of_a_complement():
+    def coin():
+        p = ub.latent("p", dist.Beta(2, 3))
+        ub.observe("y", dist.Binomial(9, m.where([True, False], p, 1 - p)), [7, 1])
+
+    expected = stats.betabinom(9, [17, 6], [6, 17]).mean()
+    np.testing.assert_allclose(ub.conjugate(build(coin)).predictive("y").mean, expected)
 
 
 def state_space(y):

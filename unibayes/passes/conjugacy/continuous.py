@@ -14,7 +14,7 @@ from typing import Any
 
 import numpy as np
 
-from unibayes import graph
+from unibayes import dist, graph
 from unibayes.density import Settings, term_of
 from unibayes.density.terms import add_up
 from unibayes.dist import Distribution
@@ -30,6 +30,7 @@ from unibayes.passes.conjugacy.elements import (
     children,
     filled,
     folded,
+    is_flat,
     law_of,
     observed,
     used_by,
@@ -37,6 +38,8 @@ from unibayes.passes.conjugacy.elements import (
 from unibayes.passes.conjugacy.equivalent_forms import restated, restated_prior
 from unibayes.passes.conjugacy.linear_gaussian import Normals, is_normal
 from unibayes.passes.conjugacy.pairs import Conjugates, Link, prior_of, statistics
+
+_OF_NO_PRECISION = dist.Normal(0, 1)._with({"scale": np.float64(np.inf)})
 
 
 class Continuous:
@@ -49,7 +52,7 @@ class Continuous:
         self.sites: list[Termed] = list(dict.fromkeys([*latents, *children(model, latents)]))
         """The sites whose terms hold the latents."""
         self.links: dict[Latent | Outcome, Link] = {}
-        terms = [*self.latents, *_restated(self.sites[len(latents) :])]
+        terms = [*self.latents, *restated_terms(self.sites[len(latents) :])]
         laws = self._match(terms, normal)
         self.normals = Normals(normal, laws) if normal else None
         self.means = self.normals.split(self.normals.mean) if self.normals else {}
@@ -62,7 +65,9 @@ class Continuous:
                     self.require_one_scale(site, self.links.get(site))
                 if site in self.links:
                     first, last = statistics(site, self.links[site])
-                    first = first * 0 if site in normal else first  # Integrating x undoes this.
+                    last = last * 0 if is_flat(site) else last
+                    if site in normal:  # Integrating x takes back what a proper prior adds.
+                        first = -first if is_flat(site) else first * 0
                     evidence.append((self.links[site], graph.substitute([first, last], self.means)))
             except Mismatch as reason:
                 raise blame(site, reason) from None
@@ -165,6 +170,8 @@ class Continuous:
                     self.links[site] = link
                 if site in normal or used_by(site.expressions(), normal):
                     laws[site] = link.unit if link else law_of(site)
+                    if is_flat(site):
+                        laws[site] = _OF_NO_PRECISION
                     if link and not link.which.is_known:
                         raise Mismatch("another latent decides which variance it has")
             except Mismatch as reason:
@@ -197,7 +204,7 @@ class Continuous:
         return as_expr(target._x(source._z(gap)))
 
 
-def _restated(sites: Sequence[Termed]) -> Iterator[Latent | Outcome]:
+def restated_terms(sites: Sequence[Termed]) -> Iterator[Latent | Outcome]:
     for site in sites:
         try:
             if isinstance(site, Factor):

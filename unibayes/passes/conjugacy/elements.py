@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from unibayes import graph
-from unibayes.dist import Distribution
+from unibayes.dist import Distribution, Flat
 from unibayes.errors import UnsupportedError
 from unibayes.graph import Expr, Value
 from unibayes.graph.evaluate import RULES
@@ -29,6 +29,11 @@ class StandIn(Latent):
     """A site's term, or a part of it, as a plainer distribution at a value."""
 
     origin: Latent | Outcome = field(kw_only=True)
+
+
+def is_flat(site: Termed) -> bool:
+    """Whether a site stands in for a latent with a flat prior."""
+    return isinstance(site, StandIn) and type(law_of(site.origin)) is Flat
 
 
 def blame(site: Termed, reason: Any) -> UnsupportedError:

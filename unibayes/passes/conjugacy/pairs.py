@@ -2,7 +2,7 @@
 
 | Prior | Term | Added |
 |---|---|---|
-| Beta | Bernoulli, Binomial | successes, failures |
+| Beta | Bernoulli, Binomial, of p or 1 - p | successes, failures |
 | Dirichlet | Categorical, Multinomial | counts |
 | Gamma of u, InverseGamma of 1 / u | Poisson(c u) | y, c |
 | | Exponential, Gamma(k), of rate c u | k, c y |
@@ -66,7 +66,7 @@ def prior_of(latent: Latent) -> Any:
         raise Mismatch("it is ordered")
     if type(prior) is dist.Exponential:
         return dist.Gamma(1.0, rate=prior.rate)
-    if type(prior) is dist.Uniform:
+    if type(prior) in (dist.Uniform, dist.Flat):
         if np.all(numbers_of(prior.lower) == 0) and np.all(numbers_of(prior.upper) == 1):
             return dist.Beta(1.0, 1.0)
     elif type(prior) in (dist.Jeffreys, dist.Reference):
@@ -85,10 +85,18 @@ class Link(NamedTuple):
     """The number of the element that each member of the batch uses; negative for none."""
     unit: Any
     """The term's distribution with those latents set to one, or to the identity matrix."""
+    is_complement: Expr | None = None
+    """For a chance, where the term has 1 - p in the place of p."""
 
     @property
     def is_of_matrices(self) -> bool:
         return len(self.latents[0].prior.event_shape) == 2
+
+    def oriented(self, a: Value, b: Value) -> tuple[Value, Value]:
+        """Something of successes and of failures, exchanged where the term has 1 - p."""
+        if self.is_complement is None:
+            return a, b
+        return m.where(self.is_complement, b, a), m.where(self.is_complement, a, b)
 
 
 class Conjugates:
@@ -106,8 +114,7 @@ class Conjugates:
         """How a distribution uses the latents, if it does; a Mismatch unless it is conjugate."""
         if not (latents := used_by(law._expressions(), self.latents)):
             return None
-        if type(law) is dist.MvNormal and getattr(law.chol, "op", None) == "cholesky":
-            law = law._with({"cov": law.chol.args[0], "chol": None})
+        law = _in_conjugate_parameters(law)
         keys = [key for key, value in law.parameters.items() if used_by([value], latents)]
         for latent in latents:
             family = type(prior_of(latent))
@@ -121,7 +128,9 @@ class Conjugates:
         value, ranks = getattr(law, key), {len(x.prior.event_shape) for x in latents}
         if len(ranks) > 1:
             raise Mismatch(f"its {key} mixes latent numbers and latent matrices")
-        power = power_of(value, {x: self.starts[x] for x in latents})
+        is_chance = key == "p" and ranks == {0}
+        count = sum(x.value.size for x in self.latents) if is_chance else None
+        power = power_of(value, {x: self.starts[x] for x in latents}, count)
         for latent in latents:
             needed = _PAIRS[type(law), key][type(prior_of(latent))]
             if key == "p" and not power.is_bare:
@@ -132,7 +141,9 @@ class Conjugates:
                     f"one goes as {latent.name} ** {needed:g}"
                 )
         which = element_of_events(power.which, law._constraints()[key].event_rank, ranks == {0})
-        return Link(latents, which, at(law, self.units))
+        if count is None or not np.any(numbers_of(flips := which >= count) != 0):
+            return Link(latents, which, at(law, self.units))
+        return Link(latents, which - count * flips, at(law, self.units), flips)
 
     def added(self, latent: Latent, evidence: Sequence[tuple[Link, list[Expr]]]) -> list[Expr]:
         """The statistics of these terms, summed for each element of the latent."""
@@ -162,15 +173,31 @@ class Conjugates:
         return prior._with({"df": prior.df + first, "scale": scale})
 
 
+def _in_conjugate_parameters(law: Any) -> Any:
+    """The same distribution, by the parameter that the table of pairs names."""
+    if type(law) is dist.MvNormal and getattr(law.chol, "op", None) == "cholesky":
+        return law._with({"cov": law.chol.args[0], "chol": None})
+    if type(law) is dist.Poisson and law.rate is None:
+        return law._with({"rate": m.exp(law.log_rate), "log_rate": None})
+    if type(law) is dist.Categorical and law.p is None:  # It must prove to be a Dirichlet's own.
+        return law._with({"p": m.exp(law.logits), "logits": None})
+    if type(law) in (dist.Bernoulli, dist.Binomial):
+        match law.logits:
+            case Expr(op="subtract", args=[Expr(op="log", args=[p]), Expr(op="log1p", args=[q])]):
+                if q.op == "negative" and q.args[0] is p:
+                    return law._with({"p": p, "logits": None})
+    return law
+
+
 def statistics(site: Latent | Outcome, link: Link) -> list[Expr]:
     """What each member of a term's batch adds to the two parameters of the prior."""
     (y, is_there), law, batch = observed(site), link.unit, site.batch_shape
     values: tuple[Value, Value]
     match law_of(site):
         case dist.Bernoulli():
-            values = y, 1 - y
+            values = link.oriented(y, 1 - y)
         case dist.Binomial():
-            values = y, law.n - y
+            values = link.oriented(y, law.n - y)
         case dist.Categorical():
             values = 0.0, y[..., None] == np.arange(law.p.shape[-1])
         case dist.Multinomial():

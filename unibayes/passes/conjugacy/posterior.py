@@ -7,14 +7,22 @@ from typing import Any
 import numpy as np
 
 from unibayes import graph
-from unibayes.density import Settings, as_point, or_minus_infinity, require_likelihood, terms
+from unibayes.density import (
+    Settings,
+    as_point,
+    log_joint,
+    or_minus_infinity,
+    require_likelihood,
+    terms,
+)
 from unibayes.density.terms import add_up
 from unibayes.dist import Distribution
 from unibayes.errors import InferenceError, ModelError, UnsupportedError, suggest
 from unibayes.graph import Expr
 from unibayes.language import Latent, Model, Outcome, require_model
 from unibayes.passes.conjugacy.continuous import Continuous
-from unibayes.passes.conjugacy.elements import Mismatch, blame
+from unibayes.passes.conjugacy.elements import Mismatch, blame, filled, is_flat
+from unibayes.passes.conjugacy.flat_priors import require_proper, with_flat_priors_restated
 from unibayes.passes.conjugacy.marginals import marginal, predictive
 
 
@@ -23,11 +31,15 @@ class Posterior:
 
     def __init__(self, model: Model) -> None:
         self.model = model
-        self._solved = Continuous(model, model.latents)
+        restated = with_flat_priors_restated(model)
+        self._solved = Continuous(restated, restated.latents)
+        require_proper(self._solved)
 
     @cached_property
     def log_evidence(self) -> float:
-        """The log marginal likelihood, with every constant."""
+        """The log marginal likelihood, with every constant. A flat prior counts as 1."""
+        if any(map(is_flat, self._solved.latents)):
+            return self._log_joint_over_posterior()
         held = {site.name for site in self._solved.sites}
         rest = tuple(site for site in self.model.sites if site.name not in held)
         others = [term.total() for term in terms(Model(self.model.name, rest, self.model.coords))]
@@ -63,6 +75,14 @@ class Posterior:
         settings = Settings(self.model, draws, len(next(iter(draws.values()), [None])))
         return settings.evaluate(self._log_density)
 
+    def _log_joint_over_posterior(self) -> float:
+        """At a point in the bulk; it is the same at all."""
+        solved = self._solved
+        point = {x.value: filled(law._typical(), x.shape) for x, law in solved.posteriors.items()}
+        ratio = or_minus_infinity(log_joint(self.model) - solved.log_density())
+        (ratio,) = graph.substitute(graph.substitute([ratio], solved.means), point)
+        return float(graph.evaluate([ratio])[0])
+
     @property
     def _possible(self) -> Continuous:
         """The solution, unless the data rule out every value of the latents."""
@@ -94,6 +114,12 @@ def conjugate(model: Model) -> Posterior:
     """The exact posterior, predictives and evidence of a conjugate model.
 
     Any other model raises UnsupportedError, which names the term in the way.
+
+    >>> @ub.model
+    ... def coin():
+    ...     ub.observe("tails", dist.Binomial(20, 1 - ub.latent("p", dist.Beta(1, 1))), 13)
+    >>> ub.conjugate(coin()).posterior["p"]
+    Beta(8, 14)
     """
     require_likelihood(require_model(model), "An exact posterior")
     try:

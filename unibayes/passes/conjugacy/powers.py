@@ -1,8 +1,8 @@
 """Prove that each element of an expression is a multiple of a power of one element of some latents.
 
 That covers `rate[group] * exposure`, `1 / sqrt(t)`, `where(year <= s, early, late)`, `p[z]` and
-dummy codes, as in `d * a + (1 - d) * b`. The multiplier needs no analysis: it is the expression
-with the latents set to one.
+dummy codes, as in `d * a + (1 - d) * b`, and the same on the log scale, as in `exp(log(t) + x)`.
+The multiplier needs no analysis: it is the expression with the latents set to one.
 """
 
 from collections.abc import Mapping
@@ -34,13 +34,16 @@ class Power(NamedTuple):
     exponent: float
     is_bare: bool
     """Whether the elements were only moved, so that the multiplier is one."""
+    is_log: bool = False
+    """Whether the expression is the logarithm of that."""
 
 
-def power_of(x: Expr, starts: Mapping[Latent, int]) -> Power:
+def power_of(x: Expr, starts: Mapping[Latent, int], count: int | None = None) -> Power:
     """`x` in latents whose first elements are numbered `starts`.
 
     An element is a whole event: a number, a vector or a matrix. A vector or a matrix must reach
-    `x` in one piece.
+    `x` in one piece. Given the `count` of all elements, 1 - p is an element too: that of p, plus
+    the count.
     """
     found = {}
     for latent, start in starts.items():
@@ -54,15 +57,60 @@ def power_of(x: Expr, starts: Mapping[Latent, int]) -> Power:
         if any(part is not None for part in parts):
             if rank and not _keeps_events(node, parts, rank):
                 raise Mismatch(f"`{node}` does not keep the latent's vectors or matrices whole")
-            if (power := _rule(node, parts) or _dummy_coded(node, parts, ones)) is None:
+            if node.op == "log" or any(part and part.is_log for part in parts):
+                power = _on_the_log_scale(node, parts)
+            elif count and (power := _complement(node, parts, count)):
+                rest = graph.substitute([node], ones)[0]
+                ones[node] = graph.apply("where", power.which >= 0, filled(1.0, node.shape), rest)
+            else:
+                power = _rule(node, parts) or _dummy_coded(node, parts, ones)
+            if power is None:
                 raise Mismatch(f"`{node}` is not a multiple of a power of one latent")
             found[node] = power
+    if found[x].is_log:
+        raise Mismatch(f"`{x}` is a logarithm, and not a power, of the latent")
     return found[x]
+
+
+def _complement(node: Expr, parts: list[Power | None], count: int) -> Power | None:
+    match node.op, parts:
+        case "subtract", [None, Power(which, 1, True)] if _single_value(node.args[0]) == 1:
+            other = which + count - 2 * count * (which >= count)
+            return Power(graph.apply("where", which >= 0, other, filled(NONE, node.shape)), 1, True)
+    return None
+
+
+def _on_the_log_scale(node: Expr, parts: list[Power | None]) -> Power | None:
+    """Here a sum is a product, and a multiple is a power."""
+    live = [part for part in parts if part is not None]
+    first = live[0]
+    if node.op == "log":
+        return None if first.is_log or _has_zeros(first.which) else first._replace(is_log=True)
+    if not all(part.is_log for part in live):
+        return None
+    by: float | None = None
+    match node.op, parts:
+        case "exp", _:
+            return first._replace(is_log=False)
+        case op, _ if op in MOVES - {"pad"} or op == "where":
+            moved = _rule(node, parts)
+            return moved and moved._replace(is_log=True)
+        case "add" | "subtract", [a, b] if _use_the_same(live):
+            sign = -1 if node.op == "subtract" else 1
+            exponent = (a.exponent if a else 0) + sign * (b.exponent if b else 0)
+            return Power(first.which, exponent, False, True)
+        case "negative", _:
+            by = -1
+        case "multiply" | "times", [_, None] | [None, _]:
+            by = _single_value(node.args[parts[1] is None])
+        case "divide", [_, None] if divisor := _single_value(node.args[1]):
+            by = 1 / divisor
+    return None if by is None else Power(first.which, first.exponent * by, False, True)
 
 
 def _rule(node: Expr, parts: list[Power | None]) -> Power | None:
     live = [part for part in parts if part is not None]
-    which, exponent, _ = live[0]
+    which, exponent, *_ = live[0]
     are_alike = all(part.exponent == exponent for part in live)
     match node.op, parts:
         case "take", [Power(), None]:
@@ -156,6 +204,8 @@ def _keeps_events(node: Expr, parts: list[Power | None], rank: int) -> bool:
             return first.ndim > rank
         case "concatenate":
             return bool(node.detail < lead)
+        case "log" | "exp":
+            return rank == 1
         case "where":
             return _is_level(first, rank)
         case "multiply" | "divide":
