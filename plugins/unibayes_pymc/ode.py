@@ -36,7 +36,7 @@ class Solve(pytensor.graph.op.Op):
         ode: graph.Ode = self._node.detail
         nodes = (ode.state.y, ode.state.clock, *ode.closed)
         given = {x: pt.tensor(dtype="float64", shape=x.shape) for x in nodes}
-        (slope,) = graph.interpret(ode.outputs, self._rules, given)
+        (slope,) = graph.interpret([ode.slope], self._rules, given)
         function = pytensor.function(list(given.values()), slope, on_unused_input="ignore")
         function.trust_input = True
         return function

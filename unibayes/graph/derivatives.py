@@ -9,11 +9,14 @@ from collections.abc import Callable, Iterator, Sequence
 import numpy as np
 
 from unibayes.graph import linalg, shapes
-from unibayes.graph.elementwise import ELEMENTWISE, times
+from unibayes.graph.elementwise import ELEMENTWISE, apply, times
 from unibayes.graph.expr import Expr, constant
 from unibayes.graph.loops import Loop, item, scan
-from unibayes.graph.ode import Ode, odeint
+from unibayes.graph.ode import Ode, State, odeint
 from unibayes.graph.traverse import depends_on, substitute, topological
+
+_NUDGE = 1e-4
+_TIGHTEST = 1e-12
 
 
 def gradient(output: Expr, wrt: Sequence[Expr]) -> list[Expr]:
@@ -24,7 +27,7 @@ def gradient(output: Expr, wrt: Sequence[Expr]) -> list[Expr]:
 def pullback(seeds: Sequence[tuple[Expr, Expr]], wrt: Sequence[Expr]) -> list[Expr]:
     """The derivatives of Σ sum(output * cotangent), over (output, cotangent) pairs, in `wrt`."""
     order = topological([output for output, _ in seeds], stop=set(wrt))
-    active = depends_on(order, wrt)
+    active = depends_on([node for node in order if not _is_flat(node)], wrt)
     cotangents: dict[Expr, Expr] = {}
     item_cotangents: dict[Expr, dict[int, Expr]] = {}
 
@@ -53,6 +56,10 @@ def pullback(seeds: Sequence[tuple[Expr, Expr]], wrt: Sequence[Expr]) -> list[Ex
 
 def zeros_like(x: Expr) -> Expr:
     return shapes.broadcast(constant(0.0), x.shape)
+
+
+def _is_flat(node: Expr) -> bool:
+    return node.op in ELEMENTWISE and not any(ELEMENTWISE[node.op].partials)
 
 
 def _accumulate(totals: dict, key: Expr | int, part: Expr) -> None:
@@ -141,9 +148,10 @@ def _scan(node: Expr, given: dict[int, Expr], needed: list[int]) -> Iterator[tup
         values = [*updates, *outputs, *inputs[:n]]
         seeds = list(zip(updates, carries[:n], strict=True))
         seeds += zip([values[p] for p in stacked_slots], rows[n + m :], strict=True)
-        parts = pullback(seeds, inputs)
+        slots = [*range(n), *row_slots, *closed_slots]
+        parts = dict(zip(slots, pullback(seeds, [inputs[i] for i in slots]), strict=True))
         totals = [total + parts[i] for total, i in zip(carries[n:], closed_slots, strict=True)]
-        return [*parts[:n], *totals], [parts[i] for i in row_slots]
+        return [*(parts[i] for i in range(n)), *totals], [parts[i] for i in row_slots]
 
     last = [given[p] if p in given else zeros_like(init[p]) for p in range(n)]
     history = [item(node, n + len(loop.outputs) + p) for p in range(n)]
@@ -166,31 +174,69 @@ def sensitivities(node: Expr, operands: Sequence[int]) -> dict[int, Expr]:
     dS/dt = (df/dy) S + df/dθ. Operands that do not move the solution are left out.
     """
     ode: Ode = node.detail
-    (y0, *_), (at,), closed = ode.split(node.args)
-    first_closed, n = len(node.args) - len(closed), len(y0)
-    moving = [i for i in operands if i == 0 or i >= first_closed]
+    moving = [i for i in operands if i == 0 or i >= len(node.args) - len(ode.closed)]
     if not moving:
         return {}
-    rows = [gradient(f, [ode.state.y, *(ode.inputs[i] for i in moving)]) for f in ode.outputs[0]]
+    order = topological([ode.slope])
+    varying = depends_on(order, [ode.state.y, ode.state.clock])
+    has_jumps = any(x.op in ("less", "less_equal", "floor") for x in varying)
+    slopes = (_by_differences if has_jumps else _by_sensitivity_equations)(node, moving)
+    edges = np.cumsum([0, *(node.args[i].size for i in moving)])
+    return {i: slopes[:, edges[k] : edges[k + 1]].mT for k, i in enumerate(moving)}
+
+
+def _by_sensitivity_equations(node: Expr, moving: list[int]) -> Expr:
+    ode: Ode = node.detail
+    first, (at,), closed = ode.split(node.args)
+    y0, n = first[0], len(first[0])
+    rows = [gradient(f, [ode.state.y, *(ode.inputs[i] for i in moving)]) for f in ode.slope]
     in_y, *in_each = (
-        shapes.stack([x.ravel() for x in column], 0) for column in zip(*rows, strict=True)
+        shapes.stack([x.ravel() for x in column], 1) for column in zip(*rows, strict=True)
     )
     forcing = shapes.concatenate(
-        [x if i else zeros_like(x) for i, x in zip(moving, in_each, strict=True)], 1
+        [x if i else zeros_like(x) for i, x in zip(moving, in_each, strict=True)], 0
     )
-    start = np.hstack([np.zeros((n, node.args[i].size)) if i else np.eye(n) for i in moving])
+    start = np.vstack([np.zeros((node.args[i].size, n)) if i else np.eye(n) for i in moving])
 
     def slope(z: Expr, t: Expr) -> Expr:
-        given = {ode.state.y: z[:n], ode.state.clock: t} | dict(
-            zip(ode.closed, closed, strict=True)
-        )
-        f, jacobian, push = substitute([ode.outputs[0], in_y, forcing], given)
-        return shapes.concatenate([f, (jacobian @ z[n:].reshape(n, -1) + push).ravel()], 0)
+        given = {ode.state.y: z[:n], ode.state.clock: t}
+        given |= dict(zip(ode.closed, closed, strict=True))
+        f, jacobian, push = substitute([ode.slope, in_y, forcing], given)
+        return shapes.concatenate([f, (z[n:].reshape(-1, n) @ jacobian + push).ravel()], 0)
 
-    z0 = shapes.concatenate([y0, constant(start.ravel())], 0)
-    path = odeint(slope, z0, at, ode.rtol, ode.atol)[:, n:].reshape(len(at), n, -1)
+    z0, step = shapes.concatenate([y0, constant(start.ravel())], 0), State(*first).step
+    path = odeint(slope, z0, at, ode.rtol, ode.atol, equations=ode.equations, first_step=step)
+    return path[:, n:].reshape(len(at), -1, n)
+
+
+def _by_differences(node: Expr, moving: list[int]) -> Expr:
+    """For a jump whose time is known only by solving, as when y crosses a threshold.
+
+    The sensitivity equations would miss that the time moves. Tighter solutions do not.
+    """
+    ode: Ode = node.detail
+    point = shapes.concatenate([node.args[i].ravel() for i in moving], 0)
     edges = np.cumsum([0, *(node.args[i].size for i in moving)])
-    return {i: path[:, :, edges[k] : edges[k + 1]] for k, i in enumerate(moving)}
+    nudges = apply("detach", _NUDGE * apply("maximum", abs(point), _NUDGE))
+    tighter = max(_NUDGE, min(_TIGHTEST / ode.rtol, 1))
+
+    def solve(_: list[Expr], rows: list[Expr]) -> tuple[list[Expr], list[Expr]]:
+        operands = list(node.args)
+        for k, i in enumerate(moving):
+            operands[i] = rows[0][edges[k] : edges[k + 1]].reshape(operands[i].shape)
+        (y0, *_), (at,), closed = ode.split(operands)
+
+        def slope(y: Expr, t: Expr) -> Expr:
+            given = dict(zip(ode.closed, closed, strict=True))
+            return substitute([ode.slope], given | {ode.state.y: y, ode.state.clock: t})[0]
+
+        rtol, atol = tighter * ode.rtol, tighter * ode.atol
+        return [], [odeint(slope, y0, at, rtol, atol, equations=ode.equations)]
+
+    signs = np.vstack([np.eye(point.size), -np.eye(point.size)])
+    _, (paths,) = scan(solve, [], [point + nudges * signs], len(signs))
+    slopes = (paths[: point.size] - paths[point.size :]) / (2 * nudges[:, None, None])
+    return shapes.moveaxis(slopes, 0, 1)
 
 
 # rule(node, cotangent, position of the operand) -> that operand's share, or None for zero.

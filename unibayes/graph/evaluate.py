@@ -158,28 +158,48 @@ def _solve_triangular(node: Expr, a: Array, b: Array) -> Array:
     return x
 
 
+def _prepared(inputs: Sequence[Expr], outputs: Sequence[Expr]) -> Callable[..., list[Array]]:
+    """A loop's body as a function, which is spared the walk over its graph at every step."""
+    order = topological(outputs, stop=set(inputs))
+    places = {node: i for i, node in enumerate((*inputs, *order))}
+    steps = [(RULES[node.op], node, [places[arg] for arg in node.args]) for node in order]
+
+    def run(*given: Array) -> list[Array]:
+        values = list(given)
+        for rule, node, args in steps:
+            values.append(rule(node, *[values[i] for i in args]))
+        return [values[places[node]] for node in outputs]
+
+    return run
+
+
 def _scan(node: Expr, *operands: Array) -> list[Array]:
     loop: Loop = node.detail
     carries, xs, closed = loop.split(operands)
     count = max((len(operand) for operand in operands), default=1)
-    stacks = [np.empty((count, loop.length, *value.shape)) for value in loop.stacked]
+    step = _prepared(loop.inputs, loop.updates + loop.stacked)
+    # With time first in memory, each step writes one block, and a later scan reads one.
+    stacks = [np.empty((loop.length, count, *value.shape)) for value in loop.stacked]
     for t in range(loop.length)[:: -1 if loop.reverse else 1]:
-        given = dict(zip(loop.inputs, [*carries, *(x[:, t] for x in xs), *closed], strict=True))
-        values = interpret(loop.updates + loop.stacked, RULES, given)
+        values = step(*carries, *(x[:, t] for x in xs), *closed)
         carries = values[: len(carries)]
         for stack, value in zip(stacks, values[len(carries) :], strict=True):
-            stack[:, t] = value
-    return [*carries, *stacks]
+            stack[t] = value
+    return [*carries, *(stack.swapaxes(0, 1) for stack in stacks)]
 
 
 def _odeint(node: Expr, *operands: Array) -> Array:
     ode: Ode = node.detail
     state, (times,), closed = ode.split(operands)
     path = np.empty((max(map(len, operands)), *node.shape))
+    attempts = [(_prepared(ode.inputs, body), stiff) for body, stiff in ode.attempts]
+    state = [np.array(np.broadcast_to(x, (len(path), *x.shape[1:]))) for x in state]
     for i, end in enumerate(times.T):
-        while (state[ode.CLOCK] < end).any():  # Points that have arrived stay as they are.
-            given = dict(zip(ode.inputs, [*state, end, *closed], strict=True))
-            state = interpret(ode.updates, RULES, given)
+        for attempt, stiff in attempts:
+            while (is_due := (state[ode.CLOCK] < end) & (state[ode.STIFFNESS] < stiff)).any():
+                inputs = (x[is_due] if len(x) > 1 else x.copy() for x in (*state, end, *closed))
+                for old, new in zip(state, attempt(*inputs), strict=True):
+                    old[is_due] = new
         path[:, i] = state[0]
     return path
 

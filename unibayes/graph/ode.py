@@ -1,11 +1,19 @@
-"""`odeint`: the adaptive Runge-Kutta 5(4) pair of Dormand and Prince (1980).
+"""`odeint`: adaptive steps, which are explicit until the system proves stiff and then implicit.
 
-One attempt at a step is written here once, as a graph:
+The explicit step is the Runge-Kutta 5(4) pair of Dormand and Prince (1980):
 
     k[i] = f(y + h Σ a[i, j] k[j], t + c[i] h),    y' = y + h Σ b[j] k[j],    error = h Σ e[j] k[j]
 
-It is accepted if the error is within the tolerances, and h is rescaled by error^(-1/5) either way.
-So a back end needs only a loop that repeats the attempt until the clock reaches each time.
+The implicit one takes n = 1, 2, ..., 6 linearly implicit Euler steps of length h / n,
+
+    (I - J h / n) (y' - y) = f(y, t + h / n) h / n,
+
+and extrapolates their ends to h / n = 0 (Deuflhard 1985). Its order does not rest on J, so a rough
+Jacobian will do.
+
+Each attempt at a step is written here once, as a graph. It is accepted if its error is within the
+tolerances, and h is rescaled either way. So a back end needs only loops that repeat the attempts
+until the clock reaches each time.
 """
 
 import math
@@ -13,9 +21,13 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
+import numpy as np
+
 from unibayes.graph.elementwise import apply
-from unibayes.graph.expr import Expr, constant, variable
-from unibayes.graph.loops import Loop, closed_over
+from unibayes.graph.expr import Expr, Value, constant, variable
+from unibayes.graph.linalg import solve
+from unibayes.graph.loops import Loop, closed_over, scan
+from unibayes.graph.shapes import broadcast, take
 from unibayes.graph.traverse import substitute
 
 # The last row is b as well, so a step's last slope is the next step's first.
@@ -29,10 +41,14 @@ _A = (
 )
 _C = (1 / 5, 3 / 10, 4 / 5, 8 / 9, 1, 1)
 _E = (71 / 57600, 0, -71 / 16695, 71 / 1920, -17253 / 339200, 22 / 525, -1 / 40)
+_SUBSTEPS = np.arange(1, 7)
 
 MOST_ATTEMPTS = 10_000
 """Between two times. Past that, the rest of the solution is NaN."""
+MOST_STIFF_EQUATIONS = 500
+"""A larger system takes only explicit steps, since an implicit one has a cubic cost."""
 _SHORTEST_STEP = 1e-14
+_DIFFERENCE = 1e-7
 
 Slope = Callable[[Expr, Expr], Expr]
 
@@ -45,31 +61,57 @@ class State(NamedTuple):
     clock: Expr
     step: Expr
     attempts: Expr
+    stiffness: Expr
+    """How many explicit steps have lately been held short by stability."""
 
 
 @dataclass(frozen=True, eq=False)
 class Ode(Loop):
     """The body of an "odeint" node, whose operands line up with `inputs` as a scan's do.
 
-    The carries are a `State`, the one row is the time to reach, `updates` is one attempt, and the
-    one output is f(y, t). The node's value is y at each time.
+    The carries are a `State`, the one row is the time to reach, and `updates` is an explicit
+    attempt. The outputs are f(y, t) and an implicit attempt. The node's value is y at each time.
     """
 
     rtol: float
     atol: float
+    equations: int
+    """How many elements of y are the user's. Their sensitivities follow, in blocks of this size."""
 
     CLOCK = State._fields.index("clock")
+    STIFFNESS = State._fields.index("stiffness")
+    STIFF = 30.0
 
     @property
     def state(self) -> State:
         return State(*self.carries)
 
+    @property
+    def slope(self) -> Expr:
+        return self.outputs[0]
 
-def odeint(f: Slope, y0: Expr, times: Expr, rtol: float, atol: float) -> Expr:
+    @property
+    def attempts(self) -> list[tuple[tuple[Expr, ...], float]]:
+        """Each is repeated in turn, until the clock is at the end or the stiffness at its limit."""
+        if implicit := self.outputs[1:]:
+            return [(self.updates, self.STIFF), (implicit, math.inf)]
+        return [(self.updates, math.inf)]
+
+
+def odeint(
+    f: Slope,
+    y0: Expr,
+    times: Expr,
+    rtol: float,
+    atol: float,
+    *,
+    equations: int | None = None,
+    first_step: Value = None,
+) -> Expr:
     """The solution of dy/dt = f(y, t) at `times`, for a vector y. It has no slope in `times`."""
-    shapes = (y0.shape, y0.shape, (), (), ())
+    shapes = (y0.shape, y0.shape, (), (), (), ())
     state, end = State(*map(variable, State._fields, shapes)), variable("end")
-    slope = f(state.y, state.clock)
+    slope, equations = f(state.y, state.clock), equations or len(y0)
     outside = closed_over([slope], [state.y, state.clock])
     lifted = {node: variable("closed", node.shape) for node in outside}
     (body,) = substitute([slope], lifted)
@@ -77,50 +119,114 @@ def odeint(f: Slope, y0: Expr, times: Expr, rtol: float, atol: float) -> Expr:
     def at(y: Expr, t: Expr) -> Expr:
         return substitute([body], {state.y: y, state.clock: t})[0]
 
-    attempt = _attempt(at, state, end, rtol, atol)
+    control = _Control(state, end, rtol, atol)
+    implicit = _implicit(at, control, equations) if 0 < equations <= MOST_STIFF_EQUATIONS else ()
     ode = Ode(
         tuple(state),
         (end,),
         tuple(lifted.values()),
-        tuple(attempt),
-        (body,),
+        tuple(_explicit(at, control)),
+        (body, *implicit),
         len(times),
         False,
         rtol,
         atol,
+        equations,
     )
     (first_slope,) = substitute([slope], {state.y: y0, state.clock: times[0]})
-    first = State(y0, first_slope, times[0], 1e-3 * (times[-1] - times[0]), constant(0.0))
+    step = 1e-3 * (times[-1] - times[0]) if first_step is None else first_step
+    first = State(y0, first_slope, times[0], step, constant(0.0), constant(0.0))
     return Expr("odeint", (*first, times, *lifted), (len(times), *y0.shape), ode)
 
 
-def _attempt(f: Slope, now: State, end: Expr, rtol: float, atol: float) -> State:
-    """The state after one attempt. At `end` already, it changes nothing."""
-    is_last = now.step >= end - now.clock
-    h = _where(is_last, end - now.clock, now.step)
-    slopes = [now.slope]
+class _Control:
+    """Chooses the length `h` of an attempt, and judges what comes of it."""
+
+    def __init__(self, now: State, end: Expr, rtol: float, atol: float) -> None:
+        self.now, self.end, self.rtol, self.atol = now, end, rtol, atol
+        self.is_last = now.step >= end - now.clock
+        self.h = _where(self.is_last, end - now.clock, now.step)
+
+    def after(self, y: Expr, slope: Expr, error: Expr, order: int, stiffness: Expr) -> State:
+        """The next state, given where a step ends and its error, which is O(h ** order)."""
+        now, end, h = self.now, self.end, self.h
+        allowed = self.atol + self.rtol * apply("maximum", abs(now.y), abs(y))
+        excess = apply("square", error / allowed).mean()
+        is_accepted = excess <= 1
+        factor = 0.9 * apply("exp", -0.5 / order * apply("log", excess))
+        step = h * _where(factor > 0.2, apply("minimum", factor, 5.0), 0.2)  # NaN shrinks it too.
+        has_arrived = is_accepted & self.is_last
+        # A step that was cut short to land on `end` says nothing against a longer one.
+        step = _where(has_arrived, apply("maximum", step, now.step), step)
+
+        is_stuck = (now.attempts >= MOST_ATTEMPTS) | (now.step <= _SHORTEST_STEP * abs(now.clock))
+        has_failed = is_stuck | (now.slope != now.slope).max()
+        return State(
+            _where(has_failed, math.nan, _where(is_accepted, y, now.y)),
+            _where(has_failed, math.nan, _where(is_accepted, slope, now.slope)),
+            _where(has_arrived | has_failed, end, _where(is_accepted, now.clock + h, now.clock)),
+            step,
+            _where(has_arrived, 0.0, now.attempts + 1),
+            _where(is_accepted, stiffness, now.stiffness),
+        )
+
+
+def _explicit(f: Slope, control: _Control) -> State:
+    now, h = control.now, control.h
+    stages, slopes = [now.y], [now.slope]
     for row, fraction in zip(_A, _C, strict=True):
-        y = now.y + h * _combine(row, slopes)
-        slopes.append(f(y, now.clock + fraction * h))
+        stages.append(now.y + h * _combine(row, slopes))
+        slopes.append(f(stages[-1], now.clock + fraction * h))
 
-    allowed = atol + rtol * apply("maximum", abs(now.y), abs(y))
-    error = apply("square", h * _combine(_E, slopes) / allowed).mean()
-    is_accepted = error <= 1
-    factor = 0.9 * apply("exp", -0.1 * apply("log", error))
-    step = h * _where(factor > 0.2, apply("minimum", factor, 5.0), 0.2)  # NaN shrinks it too.
-    # A step that was cut short to land on `end` says nothing against a longer one.
-    step = _where(is_accepted & is_last, apply("maximum", step, now.step), step)
+    # The last two stages share a time, so they show the fastest rate λ (Hairer and Wanner 1996).
+    rise, run = (apply("square", x[-1] - x[-2]).sum() for x in (slopes, stages))
+    is_held_short = (h * h * rise > run) & (control.end - now.clock > 10 * h)
+    stiffness = _where(is_held_short, now.stiffness + 1, 0.99 * now.stiffness)
+    return control.after(stages[-1], slopes[-1], h * _combine(_E, slopes), 5, stiffness)
 
-    has_arrived = (is_accepted & is_last) | (now.clock == end)
-    is_stuck = (now.attempts >= MOST_ATTEMPTS) | (now.step <= _SHORTEST_STEP * abs(now.clock))
-    has_failed = (now.clock < end) & (is_stuck | (now.slope != now.slope).max())
-    return State(
-        _where(has_failed, math.nan, _where(is_accepted, y, now.y)),
-        _where(has_failed, math.nan, _where(is_accepted, slopes[-1], now.slope)),
-        _where(has_arrived | has_failed, end, _where(is_accepted, now.clock + h, now.clock)),
-        _where(now.clock < end, step, now.step),
-        _where(has_arrived, 0.0, now.attempts + 1),
+
+def _implicit(f: Slope, control: _Control, n: int) -> State:
+    now, h = control.now, control.h
+    identities = broadcast(constant(np.eye(n)), (len(_SUBSTEPS), n, n))
+    lengths = h / constant(_SUBSTEPS)
+    inverses = solve(identities - lengths[:, None, None] * _jacobian(f, control, n), identities)
+
+    def euler(carries: list[Expr], rows: list[Expr]) -> tuple[list[Expr], list[Expr]]:
+        (change, best, error), (run, count, weight, error_weight) = carries, rows
+        change, length = _where(count == 1, 0.0, change), take(lengths, run)
+        slope = f(now.y + change, now.clock + count * length)
+        # Sensitivities have the Jacobian of the equations that they come from.
+        change = change + length * (slope.reshape(-1, n) @ take(inverses, run).T).ravel()
+        return [change, best + weight * change, error + error_weight * change], []
+
+    runs = np.repeat(np.arange(len(_SUBSTEPS)), _SUBSTEPS)
+    counts = np.concatenate([np.arange(1, size + 1) for size in _SUBSTEPS])
+    weights, coarser = _to_zero(1 / _SUBSTEPS), np.append(0, _to_zero(1 / _SUBSTEPS[1:]))
+    ends = [(counts == _SUBSTEPS[runs]) * x[runs] for x in (weights, weights - coarser)]
+    zeros = broadcast(constant(0.0), now.y.shape)
+    (_, change, error), _ = scan(
+        euler, [zeros] * 3, [constant(x) for x in (runs, counts, *ends)], len(runs)
     )
+    y = now.y + change
+    return control.after(y, f(y, now.clock + h), error, len(_SUBSTEPS), now.stiffness)
+
+
+def _jacobian(f: Slope, control: _Control, n: int) -> Expr:
+    """df/dy of the first n equations, by forward differences."""
+    now = control.now
+
+    def column(_: list[Expr], rows: list[Expr]) -> tuple[list[Expr], list[Expr]]:
+        position, nudge = rows
+        nudged = now.y + nudge * (constant(np.arange(len(now.y))) == position)
+        return [], [(f(nudged, now.clock) - now.slope)[:n] / nudge]
+
+    nudges = _DIFFERENCE * abs(now.y[:n]) + 0.01 * control.atol
+    return scan(column, [], [constant(np.arange(n)), nudges], n)[1][0].T
+
+
+def _to_zero(x: np.ndarray) -> np.ndarray:
+    """Lagrange's weights, which give a polynomial at 0 from its values at `x`."""
+    return np.array([np.prod(x[x != at] / (x[x != at] - at)) for at in x])
 
 
 def _combine(weights: Sequence[float], slopes: Sequence[Expr]) -> Expr:

@@ -1,6 +1,7 @@
 """Emit a whole graph, step by step."""
 
 from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 
 from unibayes.graph import Expr
 from unibayes_native.compiler.codegen import matrices
@@ -147,15 +148,20 @@ class _Carries:
     def scalar(self, i: int) -> Value:
         return self._slots[i].get()
 
-    def turn(self, rows: Sequence[Place], records: Sequence[tuple[Expr, View]] = ()) -> None:
-        """Emit the body once, which updates the carries and writes the `records`."""
+    def turn(
+        self,
+        updates: Sequence[Expr],
+        rows: Sequence[Place],
+        records: Sequence[tuple[Expr, View]] = (),
+    ) -> None:
+        """Emit a body once, which updates the carries and writes the `records`."""
         loop = self._loop
         places = [*(self[i] for i in range(len(loop.carries))), *rows, *self._outside]
-        outputs = [(update, self._following.get(i)) for i, update in enumerate(loop.updates)]
+        outputs = [(update, self._following.get(i)) for i, update in enumerate(updates)]
         given = dict(zip(loop.inputs, places, strict=True))
         body = _emit_graph(self._memory, given, [*outputs, *records])
         for i, slot in self._slots.items():
-            slot.set(as_real(body.scalar(loop.updates[i])))
+            slot.set(as_real(body.scalar(updates[i])))
         for i, view in self._arrays.items():
             copy(self._memory, self._following[i], view)
 
@@ -172,6 +178,7 @@ def _scan(frame: Frame, node: Expr, items: list[Expr]) -> None:
     with memory.code.loop(length) as count:
         t = length - 1 - count if loop.reverse else count
         carries.turn(
+            loop.updates,
             [memory.row(source, t) for source in sources],
             [(value, memory.row(stack, t)) for value, stack in stacks],
         )
@@ -183,10 +190,15 @@ def _scan(frame: Frame, node: Expr, items: list[Expr]) -> None:
 def _odeint(frame: Frame, node: Expr) -> None:
     memory, ode, state = frame.memory, node.detail, _Carries(frame, node)
     times, path = frame.view(ode.split(node.args)[1][0]), frame.allocate(node)
+
+    def is_due(end: Value, stiff: float) -> Value:
+        return (state.scalar(ode.CLOCK) < end) & (state.scalar(ode.STIFFNESS) < stiff)
+
     with memory.code.loop(memory.size(ode.length)) as i:
         end = memory.pointer(memory.row(times, i)).load()
-        with memory.code.loop_while(lambda: state.scalar(ode.CLOCK) < end):
-            state.turn([end])
+        for attempt, stiff in ode.attempts:
+            with memory.code.loop_while(partial(is_due, end, stiff)):
+                state.turn(attempt, [end])
         copy(memory, state[0], memory.row(path, i))
 
 
