@@ -8,9 +8,10 @@ from typing import Any, ParamSpec
 import numpy as np
 
 from unibayes import graph
-from unibayes.errors import DataError, ModelError
+from unibayes.errors import ModelError
 from unibayes.graph import Axes, Expr, Value, as_expr, composites
-from unibayes.graph.arrays import locate, name_of, require_finite
+from unibayes.graph.arrays import name_of
+from unibayes.graph.initial_value import odeint
 from unibayes.graph.nested_tuples import leaves, nested_like
 from unibayes.graph.numbers import elementwise
 from unibayes.graph.row_index import inherit_rows
@@ -314,39 +315,3 @@ def scan(step: Callable[[Any, Any], tuple[Any, Any]], init: Value, xs: Value) ->
     return nested_like(init, values[: len(finals)]), nested_like(
         layout_of_out, values[len(finals) :]
     )
-
-
-def odeint(
-    f: Callable[[Expr, Expr], Value],
-    y0: Value,
-    times: Value,
-    *,
-    rtol: float = 1e-8,
-    atol: float = 1e-10,
-) -> Value:
-    """The solution of dy/dt = f(y, t) at `times`, along a first axis. y0 holds at the first.
-
-    `f` is called once, with expressions; it may use any other expression. Each step keeps its error
-    within atol + rtol * |y|. Where that fails, as for a stiff system, the solution is NaN.
-
-    >>> odeint(lambda y, t: -y, 1.0, [0, 1, 2]).round(6)
-    array([1.      , 0.367879, 0.135335])
-    """
-    start, at = as_expr(y0), graph.known_value(as_expr(times))
-    if at is None or at.ndim != 1 or not at.size:
-        raise ModelError("odeint's times must be a vector of data, which begins where y0 holds.")
-    require_finite(at, "The times of odeint")
-    if (is_early := np.append(False, at[1:] < at[:-1])).any():
-        raise DataError(f"The times of odeint must not decrease, but do{locate(is_early)[1]}.")
-    if not (rtol > 0 and atol > 0):
-        raise ModelError(f"odeint's tolerances must be positive, not {rtol} and {atol}.")
-
-    def flat_slope(y: Expr, t: Expr) -> Expr:
-        slope = as_expr(f(y.reshape(start.shape), t))
-        if not graph.fits(slope.shape, start.shape):
-            raise ModelError(f"odeint's f gave the shape {slope.shape} for y of {start.shape}.")
-        return graph.broadcast(slope, start.shape).ravel()
-
-    path = graph.odeint(flat_slope, start.ravel(), graph.constant(at.astype(float)), rtol, atol)
-    path = path.reshape(len(at), *start.shape)
-    return graph.evaluate([path])[0] if path.is_known and not graph.is_symbolic(y0, times) else path

@@ -65,6 +65,89 @@ def test_a_solution_that_blows_up_has_no_density(quick_backend):
         assert ub.log_density(build(model), {"y0": 2}, backend=quick_backend) == -np.inf
 
 
+def response(since, rate):
+    """What a unit infusion that began so long ago has left."""
+    return -np.expm1(-rate * np.maximum(since, 0)) / rate
+
+
+def test_infusions_and_doses_at_unknown_times(quick_backend):
+    times = np.array([1, 8, 12, 24.0])
+
+    def model():
+        rate, lag, amount = ub.latent("theta", dist.Flat(), shape=3)
+
+        def f(c, t):
+            return m.where((t >= 6 + lag) & (t < 6.5 + lag), 20.0, 0.0) - rate * c
+
+        path = m.odeint(f, 0.0, times, start=0, doses=([lag, 12], amount))
+        ub.factor("f", path * np.arange(1, 5))
+
+    def exact(theta):
+        rate, lag, amount = theta
+        infused = 20 * (response(times - 6 - lag, rate) - response(times - 6.5 - lag, rate))
+        dosed = sum((times >= t) * amount * np.exp(-rate * (times - t)) for t in (lag, 12))
+        return (infused + dosed) @ np.arange(1, 5)
+
+    point = {"theta": [0.2, 0.4, 3.0]}
+    ours = ub.log_density(build(model), point, backend=quick_backend)
+    assert ours == pytest.approx(exact(point["theta"]), rel=1e-7)
+    slope = slope_on(quick_backend, build(model), point)
+    np.testing.assert_allclose(slope, finite_difference(exact, point["theta"]), rtol=1e-6)
+
+
+@pytest.mark.parametrize(
+    ("is_on", "hours"),
+    [
+        (lambda t: t % 8 < 0.01, 0.03),
+        (lambda t: abs(t - 11) < 0.01, 0.02),
+        (lambda t: m.sin(t * np.pi / 12) > np.cos(0.01 * np.pi / 12), 0.02),
+        (lambda t: graph.constant(np.arange(240) == 77)[t * 10], 0.1),
+    ],
+)
+def test_a_brief_pulse_is_found_however_it_is_written(is_on, hours):
+    total = m.odeint(lambda y, t: m.where(is_on(t), 1.0, 0.0), 0.0, [0, 23])[-1]
+    assert total == pytest.approx(hours, rel=1e-6)
+
+
+def robertson(rates):
+    def f(y, t):
+        a, b, c = 0.04 * rates[0] * y[0], 1e4 * rates[1] * y[1] * y[2], 3e7 * y[1] * y[1]
+        return [b - a, a - b - c, c]
+
+    return f
+
+
+@pytest.mark.long
+def test_a_stiff_system_needs_no_option(quick_backend):
+    times, weights = np.array([0, 0.4, 40, 4e3, 4e5]), np.array([1, 1e4, -1])
+
+    def radau(rates):
+        options = {"method": "Radau", "t_eval": times, "rtol": 1e-9, "atol": 1e-14}
+        f = robertson(rates)
+        return integrate.solve_ivp(lambda t, y: f(y, t), times[[0, -1]], [1, 0, 0], **options).y.T
+
+    def model():
+        rates = ub.latent("rates", dist.Flat(), shape=2)
+        ub.factor("f", weights * m.odeint(robertson(rates), [1, 0, 0], times))
+
+    def density(rates):
+        return ub.log_density(copy, {"rates": rates}, backend=quick_backend)
+
+    copy, exact = build(model), radau([1, 1])
+    assert density([1, 1]) == pytest.approx((weights * exact).sum(), rel=1e-6)
+    if quick_backend == "native":
+        np.testing.assert_allclose(m.odeint(robertson([1, 1]), [1, 0, 0], times), exact, rtol=1e-5)
+        slope = finite_difference(density, [1, 1], 1e-2)
+        np.testing.assert_allclose(slope_on("native", copy, {"rates": [1, 1]}), slope, rtol=1e-5)
+
+
+def test_a_solver_that_fails_says_so():
+    with pytest.raises(ub.InferenceError, match="could not reach the time 2 within"):
+        m.odeint(lambda y, t: y * y, 0.9, [0, 1, 2], rtol=1e-3)
+    with pytest.raises(ub.DataError, match="dose before its start"):
+        m.odeint(lambda y, t: -y, 0.0, [1, 2], doses=([0], 1))
+
+
 @pytest.mark.parametrize(
     ("f", "times", "message"),
     [

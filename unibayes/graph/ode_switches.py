@@ -25,8 +25,25 @@ _JUMPS = ("less", "less_equal", "floor")
 # These stay continuous, but a brief pulse that is built from them lies where g(t) = 0.
 _TURNS = ("abs", "maximum", "minimum", "square", "power", "sigmoid", "tanh", "erf", "erfc")
 _PIECEWISE_LINEAR = frozenset(
-    "add subtract negative abs maximum minimum where broadcast reshape transpose slice pad "
-    "concatenate take sum max cumsum".split()
+    [
+        "add",
+        "subtract",
+        "negative",
+        "abs",
+        "maximum",
+        "minimum",
+        "where",
+        "broadcast",
+        "reshape",
+        "transpose",
+        "slice",
+        "pad",
+        "concatenate",
+        "take",
+        "sum",
+        "max",
+        "cumsum",
+    ]
 )
 _CONSTANT, _LINEAR, _CURVED = range(3)
 _GRID, _CHECKPOINTS, _BISECTIONS = 2**14, 128, 50
@@ -114,7 +131,7 @@ class _Span:
         return self.start + (self.end - self.start) * np.arange(_CHECKPOINTS) / _CHECKPOINTS
 
     def untied(self, node: Expr) -> Expr:
-        """An unknown switch is moved a little, since two at one time would mix their derivatives."""
+        """An unknown switch is moved a little, since two at once would mix their derivatives."""
         if variables([node]) == [self.t]:
             return node
         gap = _gap(node)
