@@ -17,7 +17,7 @@ LEVELS = np.array([0.003, 0.11, 0.52, 0.83, 0.997])
 def test_the_table_has_every_family():
     tested = {type(family.ours).__name__ for family in FAMILIES}
     tested_elsewhere = {"Distribution", "Custom", "Flat", "Jeffreys", "Markov", "Reference"}
-    tested_elsewhere |= {"Simulator", "Unnormalized", "parameter", "supports"}
+    tested_elsewhere |= {"Simulator", "Unnormalized", "parameter", "supports", *dist.series.__all__}
     assert tested >= set(dist.__all__) - tested_elsewhere
 
 

@@ -12,6 +12,7 @@ from unibayes.dist import (
     mixture,
     positive,
     real,
+    series,
     simulator,
     supports,
     transformed,
@@ -33,6 +34,7 @@ from unibayes.dist.matrices import *
 from unibayes.dist.mixture import *
 from unibayes.dist.positive import *
 from unibayes.dist.real import *
+from unibayes.dist.series import *
 from unibayes.dist.simulator import *
 from unibayes.dist.transformed import *
 from unibayes.dist.truncated import *
@@ -53,6 +55,7 @@ __all__ += matrices.__all__
 __all__ += mixture.__all__
 __all__ += positive.__all__
 __all__ += real.__all__
+__all__ += series.__all__
 __all__ += simulator.__all__
 __all__ += transformed.__all__
 __all__ += truncated.__all__

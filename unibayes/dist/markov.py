@@ -23,7 +23,7 @@ from unibayes.graph.arrays import locate
 from unibayes.graph.nested_tuples import leaves, nested_like
 from unibayes.graph.vectorize import vectorize
 
-__all__ = ['Markov']
+__all__ = ["Markov"]
 
 Step = Callable[[Any, Any], tuple[Distribution, Callable[[Expr], Any]]]
 
@@ -35,6 +35,11 @@ class _Placeholders:
     carries: tuple[Expr, ...]
     rows: tuple[Expr, ...]
     value: Expr
+
+
+def _traced() -> Any:
+    """A field that tracing the step fills in, and so is no argument of a named series."""
+    return dataclasses.field(init=False, default=None)
 
 
 class Markov(Distribution):
@@ -50,12 +55,12 @@ class Markov(Distribution):
     array([-1.419, -0.919])
     """
 
-    _next: Distribution = dataclasses.field()
-    _updates: tuple[Expr, ...] = dataclasses.field()
-    _init: tuple[Expr, ...] = dataclasses.field()
-    _xs: tuple[Expr, ...] = dataclasses.field()
-    _slots: _Placeholders = dataclasses.field()
-    _length: int | None = dataclasses.field()
+    _next: Distribution = _traced()
+    _updates: tuple[Expr, ...] = _traced()
+    _init: tuple[Expr, ...] = _traced()
+    _xs: tuple[Expr, ...] = _traced()
+    _slots: _Placeholders = _traced()
+    _length: int | None = _traced()
 
     def __init__(self, step: Step, init: Value, xs: Value = None) -> None:
         firsts, inputs = leaves(init), leaves(xs)
@@ -193,8 +198,8 @@ class Markov(Distribution):
         if not steps[steps.any(1).argmax() :].all():
             raise UnsupportedError(
                 f"A Markov may lack only whole steps at its end, but there is a missing value"
-                f"{locate(is_missing)[1]} that later values may depend on. Make the missing value a latent "
-                "and carry that forward, or split the series there."
+                f"{locate(is_missing)[1]} that later values may depend on. A named series, such as "
+                "dist.AR, may have gaps. Or make the series a latent, and observe it with noise."
             )
 
     def _members(self, batch: Shape, rows: np.ndarray, rank: int = 0) -> "Markov":
@@ -250,6 +255,12 @@ class Markov(Distribution):
 
     def __hash__(self) -> int:
         return id(self)
+
+
+def evaluate_with(x: Expr, points: Points, given: Mapping[Expr, np.ndarray]) -> np.ndarray:
+    """The value of `x` at each setting, where `given` holds the values of some further nodes."""
+    unknowns = {node: points.evaluate(node) for node in graph.variables([x]) if node not in given}
+    return graph.evaluate_many([x], {**unknowns, **given}, points.count)[0]
 
 
 def _placeholders(role: str, shapes: list[Shape]) -> tuple[Expr, ...]:

@@ -10,6 +10,7 @@ from typing import ClassVar
 import numpy as np
 
 from unibayes import math as m
+from unibayes.dist.autocorrelations import to_partials
 from unibayes.dist.special import INF, floor, swap_last
 from unibayes.graph import Expr, Shape, Value, as_expr, show
 
@@ -153,6 +154,16 @@ class Increasing(Support):
 
     def __repr__(self) -> str:
         return "increasing vectors"
+
+
+class StationaryCoefficients(Support):
+    event_rank = 1
+
+    def contains(self, x: Value) -> Value:
+        return everywhere(m.abs(to_partials(x)) < 1, 1)
+
+    def __repr__(self) -> str:
+        return "the coefficients of a stationary autoregression"
 
 
 class Simplex(Support):

@@ -9,6 +9,7 @@ import numpy as np
 from unibayes import graph
 from unibayes import math as m
 from unibayes.dist import supports
+from unibayes.dist.autocorrelations import from_partials, to_partials
 from unibayes.dist.special import LOG_2, log_sigmoid
 from unibayes.errors import UnsupportedError
 from unibayes.graph import Expr, Shape, Value, as_expr
@@ -35,6 +36,8 @@ def transform_onto(support: supports.Support, ordered: bool = False) -> Transfor
                 return (Ordered if ordered else Bounded)(lower, upper)
             case supports.Simplex() if not ordered:
                 return SimplexTransform()
+            case supports.StationaryCoefficients() if not ordered:
+                return StationaryTransform()
             case supports.ZeroSum(axes) if not ordered:
                 return ZeroSumTransform(axes)
             case supports.Correlation() if not ordered:
@@ -141,6 +144,21 @@ class SimplexTransform:
 
     def unconstrain(self, x: Expr) -> Expr:
         return ZeroSumTransform().unconstrain(m.log(x) - m.log(x).mean(-1, keepdims=True))
+
+
+class StationaryTransform:
+    """Partial autocorrelations through tanh (Barndorff-Nielsen and Schou 1973)."""
+
+    def free_shape(self, shape: Shape) -> Shape:
+        return shape
+
+    def constrain(self, u: Expr) -> tuple[Expr, Expr]:
+        lags = np.arange(1, u.shape[-1] + 1)
+        log_above, log_below = LOG_2 + log_sigmoid(2 * u), LOG_2 + log_sigmoid(-2 * u)
+        return from_partials(m.tanh(u)), (lags + 1) // 2 * log_above + (lags // 2 + 1) * log_below
+
+    def unconstrain(self, x: Expr) -> Expr:
+        return graph.numpy_call("arctanh", (to_partials(x),), {})
 
 
 class CovarianceTransform:

@@ -1,0 +1,107 @@
+"""The Kalman filter, for one observation a step (Durbin and Koopman 2012, sections 4.3 and 6.4).
+
+    state[t] = transition[t] state[t-1] + push[t] + factor[t] noise[t],    state[-1] = 0
+    y[t] ~ Normal(loading[t] · state[t], sqrt(variance[t]))
+
+Nothing is inverted, so a state may have parts that no noise reaches. The covariances do not depend
+on y, and have a loop of their own.
+
+Smoothing needs no second algorithm. The noise is standard normal, so its posterior mean is the
+gradient of the log likelihood in its prior mean; and the same gradient turns a draw from the prior
+into one from the posterior (Durbin and Koopman 2002).
+"""
+
+from typing import NamedTuple
+
+from unibayes import graph
+from unibayes import math as m
+from unibayes.dist.special import LOG_TAU
+from unibayes.graph import Expr
+
+Exprs = list[Expr]
+
+
+class StateSpace(NamedTuple):
+    """Each array has time along its first axis, then any groups, then its own axes."""
+
+    transition: Expr
+    push: Expr
+    factor: Expr
+    loading: Expr
+    variance: Expr
+    is_seen: Expr
+
+    @property
+    def noise_shape(self) -> graph.Shape:
+        return self.factor.shape[:-2] + self.factor.shape[-1:]
+
+    def forecasts(self, y: Expr) -> tuple[Expr, Expr]:
+        """The mean and variance of each y, given the earlier ones that were seen."""
+        gains, variances = self._gains()
+
+        def step(carries: Exprs, rows: Exprs) -> tuple[Exprs, Exprs]:
+            transition, push, loading, gain, value = rows
+            state = times_vector(transition, carries[0]) + push
+            mean = (loading * state).sum(-1)
+            return [state + gain * (value - mean)[..., None]], [mean]
+
+        rows = [self.transition, self.push, self.loading, gains, y]
+        return graph.scan(step, [graph.zeros_like(self.push[0])], rows, len(y))[1][0], variances
+
+    def log_terms(self, y: Expr) -> Expr:
+        """The log density of each y, given the earlier ones that were seen."""
+        mean, variance = self.forecasts(y)
+        return -0.5 * ((y - mean) * (y - mean) / variance + m.log(variance) + LOG_TAU)
+
+    def signal(self, noise: Expr) -> Expr:
+        """loading · state at each step, for given noise."""
+
+        def step(carries: Exprs, rows: Exprs) -> tuple[Exprs, Exprs]:
+            transition, push, loading = rows
+            state = times_vector(transition, carries[0]) + push
+            return [state], [(loading * state).sum(-1)]
+
+        rows = [self.transition, self._pushed(noise), self.loading]
+        return graph.scan(step, [graph.zeros_like(self.push[0])], rows, len(noise))[1][0]
+
+    def posterior_noise(self, y: Expr, noise: Expr, error: Expr) -> Expr:
+        """A draw of the noise given y, from standard normal variables for it and for y's errors."""
+        centred = self._replace(push=self._pushed(noise))
+        terms = centred.log_terms(y + m.sqrt(self.variance) * error)
+        return noise + graph.gradient(m.where(self.is_seen, terms, 0.0), [noise])[0]
+
+    def _pushed(self, noise: Expr) -> Expr:
+        return self.push + times_vector(self.factor, noise)
+
+    def _gains(self) -> tuple[Expr, Expr]:
+        def step(carries: Exprs, rows: Exprs) -> tuple[Exprs, Exprs]:
+            transition, shocks, loading, variance, is_seen = rows
+            cov = predicted(carries[0], transition, shocks)
+            cov, gain, total = corrected(cov, loading, variance, is_seen)
+            return [cov], [gain, total]
+
+        shocks = self.factor @ self.factor.mT
+        rows = [self.transition, shocks, self.loading, self.variance, self.is_seen]
+        gains, variances = graph.scan(step, [graph.zeros_like(shocks[0])], rows, len(shocks))[1]
+        return gains, variances
+
+
+def times_vector(matrix: Expr, x: Expr) -> Expr:
+    return (matrix * x[..., None, :]).sum(-1)
+
+
+def predicted(cov: Expr, transition: Expr, shocks: Expr) -> Expr:
+    """The covariance of the next state. Rounding would let it drift from symmetry."""
+    moved = transition @ cov @ transition.mT
+    return 0.5 * (moved + moved.mT) + shocks
+
+
+def corrected(cov: Expr, loading: Expr, variance: Expr, is_seen: Expr) -> tuple[Expr, Expr, Expr]:
+    """A state's covariance given its observation; the gain; and the observation's variance."""
+    shared = times_vector(cov, loading)
+    total = (loading * shared).sum(-1) + variance
+    gain = shared * graph.times(is_seen, 1 / total)[..., None]
+    cov = cov - gain[..., None] * shared[..., None, :]
+    # Joseph's form. The excess is rounding error, which under a wide start is all that is left.
+    excess = times_vector(cov, loading) - gain * variance[..., None]
+    return cov - excess[..., None] * gain[..., None, :], gain, total
