@@ -65,9 +65,9 @@ def predictive(solved: Continuous, outcome: Outcome) -> Distribution:
     a, *rest = _parameters(solved, link)
     match law:
         case dist.Bernoulli():
-            return dist.Bernoulli(a / (a + rest[0]))
+            return dist.Bernoulli(_numbers(link.oriented(a, rest[0])[0]) / (a + rest[0]))
         case dist.Binomial():
-            return dist.BetaBinomial(_numbers(law.n), a, rest[0])
+            return dist.BetaBinomial(*map(_numbers, (law.n, *link.oriented(a, rest[0]))))
         case dist.Categorical():
             return dist.Categorical(a / a.sum(-1, keepdims=True))
         case dist.Multinomial():
