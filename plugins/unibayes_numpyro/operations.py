@@ -1,6 +1,7 @@
 """Each primitive in JAX."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import jax
@@ -85,11 +86,15 @@ def _odeint(node: Expr, *operands: Array) -> Array:
         first, (times,), closed = ode.split(values)
 
         def reach(state: list[Array], end: Array) -> tuple[list[Array], Array]:
-            def attempt(now: list[Array]) -> list[Array]:
-                given = dict(zip(ode.inputs, [*now, end, *closed], strict=True))
-                return graph.interpret(ode.updates, RULES, given)
+            def is_due(stiff: float, now: list[Array]) -> Array:
+                return (now[ode.CLOCK] < end) & (now[ode.STIFFNESS] < stiff)
 
-            state = jax.lax.while_loop(lambda now: now[ode.CLOCK] < end, attempt, state)
+            def attempt(body: tuple[Expr, ...], now: list[Array]) -> list[Array]:
+                given = dict(zip(ode.inputs, [*now, end, *closed], strict=True))
+                return graph.interpret(body, RULES, given)
+
+            for body, stiff in ode.attempts:
+                state = jax.lax.while_loop(partial(is_due, stiff), partial(attempt, body), state)
             return state, state[0]
 
         return jax.lax.scan(reach, first, times)[1]
