@@ -13,12 +13,14 @@ A prior that is improper, or cannot be drawn from, is replaced as the start by a
 import functools
 import math
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from typing import TypeGuard
 
 import numpy as np
 
 from unibayes.algorithms.weighting.priors import why_prior_cannot_start
 from unibayes.algorithms.weighting.smc_runs import draws_of_runs
+from unibayes.algorithms.weighting.spikes import MOST_COORDINATES, spiked
 from unibayes.engine import ONE_BLAS_THREAD, Context, Draws
 from unibayes.engine.requests import SMC
 from unibayes.errors import InferenceError
@@ -26,6 +28,7 @@ from unibayes.language import Model
 from unibayes.numerics.weights import largest_power, log_mean, relative_variance, resample
 from unibayes.results import Problem
 from unibayes_native.target import target_of
+from unibayes_native.weighted.element_moves import ElementMoves
 from unibayes_native.weighted.moves import Moves
 from unibayes_native.weighted.paths import FromPrior, FromProposal, Path
 from unibayes_native.weighted.proposals import Fitted
@@ -61,7 +64,7 @@ def run(model: Model, request: SMC, context: Context) -> Draws:
     task = functools.partial(_one_run, new_path, request.particles, report if is_local else None)
     with context.progress.task(f"{model.name}: smc", request.chains * _PROGRESS_STEPS):
         runs = context.map(task, context.generators(request.chains))
-    return draws_of_runs(
+    draws = draws_of_runs(
         path.target.constrain(np.stack([one.x for one in runs])),
         np.array([one.log_evidence for one in runs]),
         request.draws,
@@ -69,6 +72,8 @@ def run(model: Model, request: SMC, context: Context) -> Draws:
         problems=[*problems, *_faults(model, runs)],
         notes=notes,
     )
+    moves = "elements" if _moves_by_element(path) else "trajectories"
+    return replace(draws, attrs={**draws.attrs, "moves": moves})
 
 
 def _plan(model: Model, context: Context) -> tuple[Callable[[], Path], list[Problem], list[str]]:
@@ -97,7 +102,7 @@ def _one_run(
 
 def temper(path: Path, count: int, rng: np.random.Generator, report: Callable[[int], None]) -> Run:
     """Carry `count` particles along a path."""
-    state, move = Run(*path.start(count, rng)), Moves(path.target.size, rng)
+    state, move = Run(*path.start(count, rng)), _moves(path, rng)
     while (beta := state.betas[-1]) < 1:
         log_tilt = np.where(np.isfinite(state.x).all(-1), path.log_tilt(state.x), -np.inf)
         _require_progress(path.target.model, log_tilt, len(state.betas))
@@ -109,9 +114,22 @@ def temper(path: Path, count: int, rng: np.random.Generator, report: Callable[[i
         state.log_evidence += log_mean(log_weights)
         state.variance += relative_variance(log_weights)
         chosen = state.x[resample(log_weights, count, rng)]
-        state.x = move(functools.partial(path.value_and_grad, state.betas[-1]), chosen)
+        state.x = move(state.betas[-1], chosen)
         report(int(_PROGRESS_STEPS * state.betas[-1]) - int(_PROGRESS_STEPS * beta))
     return state
+
+
+def _moves_by_element(path: Path) -> TypeGuard[FromPrior]:
+    is_small = path.target.size <= MOST_COORDINATES
+    return isinstance(path, FromPrior) and is_small and bool(spiked(path.target.model))
+
+
+def _moves(path: Path, rng: np.random.Generator) -> Callable[[float, np.ndarray], np.ndarray]:
+    """What moves the particles at a temperature."""
+    if _moves_by_element(path):
+        return ElementMoves(path, rng)
+    moves = Moves(path.target.size, rng)
+    return lambda beta, x: moves(functools.partial(path.value_and_grad, beta), x)
 
 
 def _require_progress(model: Model, log_tilt: np.ndarray, stage: int) -> None:

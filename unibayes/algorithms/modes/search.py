@@ -25,7 +25,7 @@ from unibayes.engine.compiler import LogDensity
 SEARCH_STREAM = 7
 """The stream of a context's seeds that is kept for the search."""
 _STARTS = (16, 32, 64)  # In each wave.
-_CANDIDATES_PER_START = 8
+_CANDIDATES_PER_START, _THOROUGH_CANDIDATES = 8, 256
 _ROUNDS, _TOLERANCE = 100, 0.01
 _MORE_ROUNDS, _FINE_TOLERANCE = 200, 1e-5
 _ALONG_A_LINE = np.array([0.03, 0.1, 0.25, 0.5, 0.75, 0.9])
@@ -96,11 +96,18 @@ def search_modes(
     space: Unconstrained,
     rng: np.random.Generator,
     init: Mapping[str, Any] | None = None,
+    *,
+    thorough: bool = False,
 ) -> Landscape:
-    """Search a density over the coordinates of `space`. Latents with an init start there."""
+    """Search a density over the coordinates of `space`. Latents with an init start there.
+
+    A `thorough` search picks its starts from far more points, and so finds narrower modes.
+    """
+    candidates = _THOROUGH_CANDIDATES if thorough else _CANDIDATES_PER_START
     ends, finds = Ends(np.empty((0, space.size)), np.empty(0), np.empty((0, space.size))), []
     for count in _STARTS:
-        new = ascend(density, _starts(density, space, count, rng, init), _ROUNDS, _TOLERANCE)
+        points = spread_points(space, candidates * count, rng, init)
+        new = ascend(density, _starts(density, points, count), _ROUNDS, _TOLERANCE)
         ends = Ends(*map(np.concatenate, zip(ends, new, strict=True)))
         ends, finds = _merge(density, ends, [*finds, *[1] * len(new.x)])
         if len(finds) > 1:  # Some may only have stopped short, in a valley that curves.
@@ -112,15 +119,8 @@ def search_modes(
     return found
 
 
-def _starts(
-    density: LogDensity,
-    space: Unconstrained,
-    count: int,
-    rng: np.random.Generator,
-    init: Mapping[str, Any] | None,
-) -> np.ndarray:
+def _starts(density: LogDensity, points: np.ndarray, count: int) -> np.ndarray:
     """The highest of many points, which find narrow modes, and others by chance, for far ones."""
-    points = spread_points(space, _CANDIDATES_PER_START * count, rng, init)
     with np.errstate(all="ignore"):
         values = values_and_grads(density, points)[0]
     usable = np.flatnonzero(values > -np.inf)
