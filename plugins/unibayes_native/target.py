@@ -84,9 +84,15 @@ class Target(LogDensity):
         return self.initial_states(rngs, init)[:, : self.size]
 
     def initial_states(
-        self, rngs: list[np.random.Generator], init: Mapping[str, Any] | None = None
+        self,
+        rngs: list[np.random.Generator],
+        init: Mapping[str, Any] | None = None,
+        chosen: Values | None = None,
     ) -> np.ndarray:
-        """As `initial`, but packed, and with starts for the fixed latents too."""
+        """As `initial`, but packed, and with starts for the fixed latents too.
+
+        They are the `chosen` points, if there is a usable one for each generator.
+        """
 
         def packed(points: Values) -> np.ndarray:
             count = len(next(iter(points.values()))) if points else len(rngs)
@@ -96,6 +102,8 @@ class Target(LogDensity):
             x = packed(points)
             return np.isfinite(np.hstack([x, self.gradient_program(x)])).all(-1)
 
+        if chosen and len(x := packed(chosen)) == len(rngs) and is_usable(chosen).all():
+            return x
         return packed(self._starts.draw(rngs, init, is_usable))
 
     def unpack(self, x: np.ndarray) -> tuple[dict[str, np.ndarray], np.ndarray]:

@@ -35,7 +35,7 @@ _STATISTICS = {
 def run(model: Model, request: NUTS | Gibbs, context: Context) -> Draws:
     context.require_no_executor("The back end 'numpyro'")
     rngs = context.generators(request.chains)
-    points = Starts(model).draw(rngs, context.init)
+    points = context.starts or Starts(model).draw(rngs, context.init)
     nuts = NUTS(**request.settings)
     translation, run_chain = _compile(
         model, nuts.tune, nuts.draws, nuts.target_accept, nuts.max_depth

@@ -38,7 +38,7 @@ _translation_of = per_model(Translation)
 def run(model: Model, request: NUTS | Metropolis | Gibbs, context: Context) -> Draws:
     context.require_no_executor("The back end 'pymc'")
     rngs = context.generators(request.chains)
-    points = Starts(model).draw(rngs, context.init)
+    points = context.starts or Starts(model).draw(rngs, context.init)
     translation = _translation_of(model)
     given = {latent.value: points[latent.name] for latent in model.latents}
     starts = graph.evaluate_many(list(translation.starts.values()), given, request.chains)

@@ -14,7 +14,7 @@ from support.numerics import MOST_STANDARD_ERRORS, assert_moments, build, standa
 from support.shared import ROOT, reference_table
 from unibayes import dist
 from unibayes import math as m
-from unibayes_native.mcmc import driver
+from unibayes_native.mcmc import driver, gibbs
 from unibayes_native.mcmc.proposals import UserProposal
 
 pytestmark = pytest.mark.filterwarnings("ignore::unibayes.DiagnosisWarning")
@@ -178,24 +178,22 @@ def test_shares_whose_gamma_draws_all_underflow():
         assert_moments(posterior[name], law.mean(), np.sqrt(law.var()))
 
 
-def test_rounding_that_biases_a_learnt_shape_is_reported():
+def test_rounding_does_not_bias_a_learnt_shape():
     y = np.array([5, 5, 5, 5, 0])
 
     def model():
         a = ub.latent("a", dist.Exponential(rate=10))
         ub.observe("y", dist.Binomial(5, ub.latent("p", dist.Beta(a, a), shape=5)), y)
 
-    problem = ub.diagnose(ub.infer(build(model), "gibbs", seed=1)).problems[0]
-    assert problem.variable == "p"
-    assert "biases 'a'" in problem.cause
     a = np.linspace(1e-6, 3, 30_000)
     weights = np.exp(-10 * a) * stats.betabinom.pmf(y[:, None], 5, a, a).prod(0)
-    fit = ub.infer(ub.marginalize(build(model), ["p"]), "gibbs", seed=1)
-    assert_moments(fit.posterior["a"], np.average(a, weights=weights))
+    for spelling in (build(model), ub.marginalize(build(model), ["p"])):
+        fit = ub.infer(spelling, "gibbs", seed=1)
+        assert_moments(fit.posterior["a"], np.average(a, weights=weights))
 
 
 @pytest.mark.parametrize(
-    ("prior", "is_reported"),
+    ("prior", "is_rounded"),
     [
         (lambda a: dist.Gamma(a, rate=1), True),
         (lambda a: dist.InverseGamma(a, scale=1), True),
@@ -204,10 +202,14 @@ def test_rounding_that_biases_a_learnt_shape_is_reported():
         (lambda a: dist.Beta(a + 1, 1), False),
     ],
 )
-def test_rounding_is_reported_only_under_a_small_learnt_shape(prior, is_reported):
+def test_exact_draws_are_given_up_only_under_a_small_learnt_shape(prior, is_rounded, monkeypatch):
     model = build(lambda: ub.latent("x", prior(ub.latent("a", dist.Uniform(1e-3, 3e-3)))))
+    fit = ub.infer(model, "gibbs", seed=1, chains=1)
+    assert json.loads(fit.posterior.attrs["steps"])["x"] == ("nuts" if is_rounded else "conjugate")
+    # If the pilot run misses the rounding, the fit reports it.
+    monkeypatch.setattr(gibbs, "near_an_edge", lambda *_: frozenset())
     problems = ub.diagnose(ub.infer(model, "gibbs", seed=1, chains=1)).problems
-    assert any("float64" in x.cause for x in problems) == is_reported
+    assert any("float64" in x.cause for x in problems) == is_rounded
 
 
 def test_empty_latents_are_no_obstacle():

@@ -1,6 +1,5 @@
 """Run a method on a back end, and turn its draws into a result."""
 
-import dataclasses
 import os
 import time
 from collections.abc import Mapping
@@ -30,11 +29,12 @@ from unibayes.engine import (
 )
 from unibayes.errors import (
     DataError,
-    InferenceError,
     ModelError,
     UnsupportedError,
 )
+from unibayes.inference.chains import ChainRequest, run_chains
 from unibayes.inference.method_choice import Method, as_request, require_support
+from unibayes.inference.rewritten import checked
 from unibayes.language import Model, require_model
 from unibayes.language.model import count_elements
 from unibayes.limits import require_memory
@@ -102,9 +102,9 @@ def infer(
             progress=Progress(progress),
         )
         started = time.perf_counter()
-        draws = engine.run(model, request, context)
+        draws = _run(engine, model, request, context)
     attrs = _attributes(model, request, engine, context, draws, time.perf_counter() - started)
-    fit = as_fit(model, _checked(model, draws, backend), attrs, log_likelihood)
+    fit = as_fit(model, draws, attrs, log_likelihood)
     if _WARNS.get():
         warn_of_problems(fit, f"{model.name!r} on {backend}")
     return fit
@@ -117,6 +117,12 @@ def infer_quietly(model: Model, method: Method = None, **arguments: Any) -> Fit:
         return infer(model, method, **arguments)
     finally:
         _WARNS.reset(token)
+
+
+def _run(backend: Backend, model: Model, request: Request, context: Context) -> Draws:
+    if isinstance(request, ChainRequest):
+        return run_chains(backend, model, request, context)
+    return checked(model, backend.run(model, request, context), backend)
 
 
 def _open(
@@ -176,18 +182,6 @@ def _attributes(
         problems=[problem[:3] for problem in draws.problems],
         **draws.attrs,
     )
-
-
-def _checked(model: Model, draws: Draws, backend: str) -> Draws:
-    values = {name: np.asarray(value) for name, value in draws.values.items()}
-    lead = next((value.shape[:2] for value in values.values()), ())
-    for latent in model.latents:
-        if latent.name not in values or values[latent.name].shape != lead + latent.shape:
-            raise InferenceError(
-                f"The back end {backend!r} did not give {latent.name!r} as an array of shape "
-                f"(chain, draw, *{latent.shape})."
-            )
-    return dataclasses.replace(draws, values=values)
 
 
 def as_fit(model: Model, draws: Draws, attrs: dict[str, Any], with_likelihood: bool | None) -> Fit:

@@ -14,7 +14,7 @@ import numpy as np
 
 from unibayes import results
 from unibayes.density import Settings, draw_prior, log_joint
-from unibayes.engine import API_VERSION, REGISTRY, Request
+from unibayes.engine import API_VERSION, REGISTRY, Context, Request
 from unibayes.errors import UnibayesError, UnsupportedError
 from unibayes.inference.infer import infer_quietly
 from unibayes.inference.method_choice import Method, as_request
@@ -138,7 +138,14 @@ class Suite:
     def init(self) -> None:
         """A Markov chain reads `init`, and so refuses one outside the support."""
         self._only_for("mcmc")
-        self._require_error(cases.conjugate, "rate", init={"rate": -1.0})
+        # Not through `infer`, which would refuse it before the back end had its turn.
+        model, context = self._case(cases.conjugate).model, Context(1, init={"rate": -1.0})
+        try:
+            REGISTRY.get(self._backend).run(model, self._request, context)
+        except UnibayesError as error:
+            _require("rate" in str(error), f"its error does not name 'rate': {error}")
+        else:
+            raise AssertionError("it gave draws from a start outside the support")
 
     def impossible_data(self) -> None:
         """Data that cannot occur give an error of ours, and not draws."""
@@ -200,9 +207,9 @@ class Suite:
         if self._request.kind not in kinds:
             raise SkipTest(f"{self._request.name} is of the kind {self._request.kind!r}")
 
-    def _require_error(self, build: Build, naming: str, **more: Any) -> None:
+    def _require_error(self, build: Build, naming: str) -> None:
         try:
-            self._fresh_fit(build, **more)
+            self._fresh_fit(build)
         except UnibayesError as error:
             _require(naming in str(error), f"its error does not name {naming!r}: {error}")
         else:

@@ -39,8 +39,8 @@ def sample(
 ) -> Draws:
     """Run `request.chains` chains on a model. Only the `free` latents get coordinates."""
     target, rngs = target_of(model, free), context.generators(request.chains)
-    fresh = np.stack([_within_reach(target, x) for x in target.initial_states(rngs, context.init)])
-    starts = stored_starts(context.checkpoint, fresh)
+    fresh = target.initial_states(rngs, context.init, context.starts)
+    starts = stored_starts(context.checkpoint, np.stack([_within_reach(target, x) for x in fresh]))
     build = functools.partial(_build, new_chain, model, free, request, more)
     chains = list(map(build, starts, rngs))
     keeper = context.checkpoint and Keeper(context.checkpoint, context.seed, target, starts, chains)

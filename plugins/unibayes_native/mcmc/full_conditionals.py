@@ -3,7 +3,7 @@
 In that form a back end can compile a Gibbs sweep without knowing any family.
 """
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -35,13 +35,15 @@ class Update(NamedTuple):
     uniforms: Expr
 
 
-def exact_updates(model: Model) -> list[Update]:
+def exact_updates(model: Model, left_out: Collection[str] = ()) -> list[Update]:
     """Updates for as many latents as have one, while the rest move in their own coordinates.
 
     A latent that such coordinates depend on is left out: changing it would move the others too.
     """
     updates = {
-        x: update for x in model.latents if x.value.size and (update := _update_of(model, [x]))
+        x: update
+        for x in model.latents
+        if x.value.size and x.name not in left_out and (update := _update_of(model, [x]))
     }
     for latent in reversed(model.latents):
         if latent not in updates and not latent.is_discrete:

@@ -5,17 +5,14 @@ other discrete latent by a random walk, and then moves all that is left by one t
 """
 
 import dataclasses
-from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
 
-from unibayes import dist, graph
 from unibayes.cache import per_model
 from unibayes.engine import Context, Draws
 from unibayes.engine.requests import NUTS, Gibbs
 from unibayes.language import Model
-from unibayes.results import Problem
 from unibayes_native.compiler import Program
 from unibayes_native.loops.entry import entry
 from unibayes_native.loops.intrinsics import run_program
@@ -24,57 +21,47 @@ from unibayes_native.mcmc.driver import sample
 from unibayes_native.mcmc.full_conditionals import Update, exact_updates
 from unibayes_native.mcmc.metric import Metric
 from unibayes_native.mcmc.nuts import NutsChain
-from unibayes_native.mcmc.step_size import adapt_step, jittered_step
+from unibayes_native.mcmc.rounding import learnt_shapes, near_an_edge, rounding_problems
+from unibayes_native.mcmc.step_size import adapt_step, has_settled, jittered_step
 from unibayes_native.mcmc.tree import Workspace, copy, transition
 from unibayes_native.target import Target, target_of
 
-_TINY = 1e-280
-_MOST_ROUNDED = 0.01
+_PILOT = Gibbs(chains=1, tune=100, draws=100)
 
 
 def run(model: Model, request: Gibbs, context: Context) -> Draws:
-    steps = _plan(model).steps
+    draws = _sample(model, request, context, _too_near_an_edge(model, context))
+    problems = list(rounding_problems(model, draws))
+    return dataclasses.replace(draws, problems=problems)
+
+
+def _sample(model: Model, request: Gibbs, context: Context, inexact: frozenset[str]) -> Draws:
+    steps = _plan(model, inexact).steps
     free = [name for name, step in steps.items() if step == "nuts"]
-    draws = sample(GibbsChain, model, request, context, free)
-    problems = list(_rounding_problems(model, steps, draws))
-    return dataclasses.replace(draws, attrs={"steps": steps}, problems=problems)
+    draws = sample(GibbsChain, model, request, context, free, inexact)
+    return dataclasses.replace(draws, attrs={"steps": steps})
 
 
-def _rounding_problems(model: Model, steps: dict[str, str], draws: Draws) -> Iterator[Problem]:
-    """Exact draws that float64 cannot tell from an edge, where a learnt prior reads their logs."""
-    for latent in model.latents:
-        if steps[latent.name] != "conjugate":
-            continue
-        x = draws.values[latent.name]
-        match latent.prior:
-            case dist.Gamma():
-                shapes, is_rounded = [latent.prior.shape], x < _TINY
-            case dist.InverseGamma():
-                shapes, is_rounded = [latent.prior.shape], x > 1 / _TINY
-            case dist.Dirichlet():
-                shapes, is_rounded = [latent.prior.concentration], x < _TINY
-            case dist.Beta():
-                shapes = [latent.prior.a, latent.prior.b]
-                is_rounded = (x < _TINY) | (x >= np.nextafter(1, 0))
-            case _:
-                continue
-        read = set(graph.variables([graph.as_expr(shape) for shape in shapes]))
-        parents = [repr(other.name) for other in model.latents if other.value in read]
-        share = is_rounded.reshape(*x.shape[:2], -1).any(-1).mean()
-        if parents and share > _MOST_ROUNDED:
-            cause = (
-                f"in {share:.0%} of the draws it is too near the edge of its support for float64, "
-                f"which biases {', '.join(parents)}"
-            )
-            remedy = "Integrate it out with `ub.marginalize`, or keep its prior's shape away from 0"
-            yield Problem(latent.name, cause, remedy)
+def _too_near_an_edge(model: Model, context: Context) -> frozenset[str]:
+    """The latents whose exact draws would be rounded, by a pilot run. NUTS moves their logs."""
+    checkpoint = context.checkpoint
+    if checkpoint is not None and checkpoint.origin is not None:
+        return frozenset(map(str, checkpoint.origin.get("inexact", ())))
+    if not learnt_shapes(model, _plan(model, frozenset()).steps):
+        return frozenset()
+    starts = context.starts and {name: x[:1] for name, x in context.starts.items()}
+    pilot = Context(context.seed, init=context.init, starts=starts)
+    inexact = near_an_edge(model, _sample(model, _PILOT, pilot, frozenset()))
+    if checkpoint is not None:
+        checkpoint.plan["inexact"] = np.array(sorted(inexact), dtype=str)
+    return inexact
 
 
 class Plan:
     """Each latent's step, and two programs for each exact one: its gammas' shapes, and its draw."""
 
-    def __init__(self, model: Model) -> None:
-        self.updates = exact_updates(model)
+    def __init__(self, model: Model, inexact: frozenset[str]) -> None:
+        self.updates = exact_updates(model, inexact)
         self.steps = {x.name: "metropolis" if x.is_discrete else "nuts" for x in model.latents}
         self.steps |= {x.name: update.step for update in self.updates for x in update.latents}
         target = target_of(model, [name for name, step in self.steps.items() if step == "nuts"])
@@ -155,12 +142,11 @@ def _sweeps(
         run_program(address, w.table, w.x, current[size:])
         stats[row, 0], stats[row, 5] = current[size], 1
         if size:
-            transition(
-                address, w, metric, rng, jittered_step(step, rng, is_tuning), max_depth, stats[row]
-            )
+            length, may_split = jittered_step(step, rng, is_tuning), has_settled(step, is_tuning)
+            transition(address, w, metric, rng, length, max_depth, may_split, stats[row])
             copy(current[:size], w.x)
             if is_tuning:
-                adapt_step(step, stats[row, 2], stats[row, 6])
+                adapt_step(step, stats[row, 2])
         copy((current if is_tuning else w.x)[: points.shape[1]], points[row])
         budget -= int(stats[row, 5])
         if budget <= 0:
@@ -170,10 +156,15 @@ def _sweeps(
 
 class GibbsChain(NutsChain):
     def __init__(
-        self, target: Target, request: Gibbs, start: np.ndarray, rng: np.random.Generator
+        self,
+        target: Target,
+        request: Gibbs,
+        start: np.ndarray,
+        rng: np.random.Generator,
+        inexact: frozenset[str],
     ) -> None:
         super().__init__(target, NUTS(**request.settings), start, rng)
-        plan = self._plan = _plan(target.model)
+        plan = self._plan = _plan(target.model, inexact)
         programs = [program for pair in plan.programs for program in pair]
         self._tables = [program.new_table() for program in programs]
         elements = [

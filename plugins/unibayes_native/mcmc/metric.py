@@ -15,6 +15,7 @@ import numpy as np
 _RIDGE = 1e-9
 _CLEAR_SAVING = 0.9  # Noise alone promises a little.
 _FEWEST_FOR_DIRECTIONS = 12
+_ALWAYS_AFFORDABLE = 16  # Directions. Fewer cost no more than Python's own overhead.
 
 
 class Metric(NamedTuple):
@@ -53,15 +54,16 @@ def fit_metric(
     )
     affordable = min(int(np.cbrt(max(budget - 2e5, 0) / 3)), int(budget / x.size))
     # A run that is cheap only thanks to its directions must be able to find them again.
-    span = min(
-        len(scale), len(x), max(affordable, 4 * len(old.stretch) + 8 * bool(len(old.stretch)))
-    )
+    needed = 4 * len(old.stretch) + 8 * bool(len(old.stretch))
+    span = min(len(scale), len(x), max(affordable, needed))
+    if len(scale) <= min(_ALWAYS_AFFORDABLE, len(x)):
+        span = len(scale)
     if span < min(len(scale), 8) or len(scale) < 2 or len(x) < _FEWEST_FOR_DIRECTIONS:
         return Metric.diagonal(scale)
     try:
         directions, variances = principal_axes(x / scale, g * scale, span)
-    except np.linalg.LinAlgError:
-        return old if len(old.stretch) else Metric.diagonal(scale)
+    except np.linalg.LinAlgError:  # The chain is on the move, so the old directions are stale.
+        return Metric.diagonal(scale)
     kept = _worth_stretching(variances, len(scale), gradient_cost)
     return Metric(scale, np.ascontiguousarray(directions[kept]), np.sqrt(variances[kept]))
 

@@ -4,21 +4,19 @@ The search is never restarted, since the metric keeps the coordinates near unit 
 is kept is the geometric mean of those tried under the last metric.
 
 A target that curves much more in some places can meet its mean acceptance and still trap a chain
-there. So each divergence late in the warm-up adds caution: a higher target, and now and then a
-short step, on which a chain can get out.
+there. So once the warm-up has settled, a step that goes wrong is split.
 """
 
 import math
 
 import numpy as np
 
-_TARGET, _SETTLED, _CAUTION, _CENTRE, _COUNT, _SHORTFALL, _LOG_STEP, _LOG_MEAN, _AVERAGED = range(9)
+# Checkpoints fix this layout, in which one place is unused.
+_TARGET, _SETTLED, _, _CENTRE, _COUNT, _SHORTFALL, _LOG_STEP, _LOG_MEAN, _AVERAGED = range(9)
 _DELAY, _SHRINKAGE = 10.0, 0.05
 _JITTER = 0.1
 _LARGEST_LOG_STEP = math.log(100.0)
 _SHARE_UNSETTLED, _FEWEST_UNSETTLED = 0.3, 100
-_CAUTION_PER_DIVERGENCE, _CAUTIOUS_TARGET = 0.4, 0.98
-_SHORT_STEP, _MOST_SHORT_STEPS = 0.3, 0.27
 
 
 def new_step(target_accept: float, size: int, tune: int) -> np.ndarray:
@@ -33,12 +31,14 @@ def restart_average(step: np.ndarray) -> None:
     step[_AVERAGED] = 0
 
 
-def adapt_step(step: np.ndarray, acceptance: float, diverged: float) -> None:
+def has_settled(step: np.ndarray, is_tuning: bool) -> bool:
+    """Whether the chain has had time to reach the posterior, and the step to suit it."""
+    return not is_tuning or step[_COUNT] >= step[_SETTLED]
+
+
+def adapt_step(step: np.ndarray, acceptance: float) -> None:
     count = step[_COUNT] = step[_COUNT] + 1
-    if diverged and count > step[_SETTLED]:
-        step[_CAUTION] += (1 - step[_CAUTION]) * _CAUTION_PER_DIVERGENCE
-    target = step[_TARGET] + step[_CAUTION] * max(_CAUTIOUS_TARGET - step[_TARGET], 0.0)
-    step[_SHORTFALL] += (target - acceptance - step[_SHORTFALL]) / (count + _DELAY)
+    step[_SHORTFALL] += (step[_TARGET] - acceptance - step[_SHORTFALL]) / (count + _DELAY)
     log_step = step[_CENTRE] - math.sqrt(count) / _SHRINKAGE * step[_SHORTFALL]
     step[_LOG_STEP] = min(log_step, _LARGEST_LOG_STEP)
     step[_AVERAGED] += 1
@@ -48,6 +48,4 @@ def adapt_step(step: np.ndarray, acceptance: float, diverged: float) -> None:
 def jittered_step(step: np.ndarray, rng: np.random.Generator, is_tuning: bool) -> float:
     """The next step size. The jitter keeps it off any period of the dynamics."""
     size = math.exp(step[_LOG_STEP if is_tuning else _LOG_MEAN])
-    if not is_tuning and rng.random() < _MOST_SHORT_STEPS * step[_CAUTION]:
-        size *= _SHORT_STEP
     return size * (1 + _JITTER * (2 * rng.random() - 1))

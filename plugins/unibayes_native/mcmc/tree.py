@@ -6,6 +6,10 @@ The metric is a change of variables, x = start + A y, so the dynamics have unit 
 
 A trajectory doubles in a random direction until some balanced part of it turns back. Each point
 has the weight exp(-energy), and a new half is preferred to the old one.
+
+A step over which the energy ranges widely is split into 2, 4, 8, ... shorter ones, as in WALNUTS
+(Bou-Rabee, Carpenter, Kleppe and Liu 2025). That is reversible if the way back would be split just
+as finely. If not, the trajectory ends there, as it does at a turn.
 """
 
 import math
@@ -16,7 +20,7 @@ import numpy as np
 from unibayes_native.loops.entry import entry
 from unibayes_native.loops.intrinsics import lanes, run_program
 from unibayes_native.mcmc.metric import Metric
-from unibayes_native.mcmc.step_size import adapt_step, jittered_step
+from unibayes_native.mcmc.step_size import adapt_step, has_settled, jittered_step
 
 STATISTICS = (
     "lp",
@@ -29,6 +33,10 @@ STATISTICS = (
     "reached_max_treedepth",
 )
 _DIVERGENCE = 1000.0
+_WIDE_RANGE = 3.0  # Of the energy within one step.
+_MOST_PARTS = 128
+_PARTS_TO_TELL_A_WALL = 8
+_SPARE_ROW, _SPARE_SIDE = -1, 2
 _CURRENT, _CHOSEN, _CANDIDATE = 0, 1, 2
 
 
@@ -44,16 +52,22 @@ class Workspace(NamedTuple):
     """The current, chosen and candidate points, each as its position and then `out` there."""
     y: np.ndarray
     p: np.ndarray
-    """Rows 0 and 1 are the trajectory's ends. The rest hold the ends of unfinished subtrees."""
+    """Rows 0 and 1 are the trajectory's ends. The rest hold the ends of unfinished subtrees, and
+    the last is spare."""
     force: np.ndarray
-    """Aᵀ∇log π at each end."""
+    """Aᵀ∇log π at each end, and a spare row."""
+    gradients: np.ndarray
+    """One number: how many the split steps of this transition have taken."""
+    end_energy: np.ndarray
 
     @classmethod
     def at(cls, x: np.ndarray, out: np.ndarray, table: np.ndarray, max_depth: int) -> "Workspace":
         size = len(out) - 1
         points = np.tile(np.append(x[:size], out), (3, 1))
-        y, p = np.zeros((2, 2 * max_depth + 4, size))
-        return cls(table, x.copy(), out.copy(), points, y, p, np.zeros((2, size)))
+        y, p = np.zeros((2, 2 * max_depth + 5, size))
+        return cls(
+            table, x.copy(), out.copy(), points, y, p, np.zeros((3, size)), np.zeros(1), np.zeros(2)
+        )
 
 
 def copy(source: np.ndarray, target: np.ndarray) -> None:
@@ -101,6 +115,52 @@ def _leapfrog(
     return twice_kinetic / 2 - w.out[0]
 
 
+def _in_parts(
+    address: int,
+    w: Workspace,
+    metric: Metric,
+    old: int,
+    new: int,
+    side: int,
+    step: float,
+    parts: int,
+) -> tuple[float, bool]:
+    """A step as several shorter ones. Gives the energy, and whether no finer split is called for.
+
+    None is if the energy kept to a narrow range, or if short steps meet a wall, where there is no
+    density. The finest split is taken to the end, since a density may have a jump.
+    """
+    energy, low, high = 0.0, math.inf, -math.inf
+    for part in range(parts + 1):  # The first has no length: it finds the force at `old`.
+        energy = _leapfrog(
+            address, w, metric, new if part else old, new, side, step / parts if part else 0.0
+        )
+        w.gradients[0] += 1
+        if not abs(energy) < math.inf:
+            return energy, parts >= _PARTS_TO_TELL_A_WALL
+        low, high = min(low, energy), max(high, energy)
+        if high - low >= _WIDE_RANGE and parts < _MOST_PARTS:
+            return energy, False
+    return energy, True
+
+
+def _split_step(
+    address: int, w: Workspace, metric: Metric, old: int, new: int, side: int, step: float
+) -> tuple[float, bool]:
+    """A step that was too long to take whole. Gives the energy, and whether it is reversible."""
+    energy, is_final, parts = math.nan, False, 1
+    while not is_final:
+        parts *= 2
+        energy, is_final = _in_parts(address, w, metric, old, new, side, step, parts)
+    if not abs(energy) < math.inf:
+        return energy, False
+    while parts > 1:
+        parts //= 2
+        if _in_parts(address, w, metric, new, _SPARE_ROW, _SPARE_SIDE, -step, parts)[1]:
+            return energy, False
+    return _leapfrog(address, w, metric, new, new, side, 0.0), True  # The point is wanted again.
+
+
 def _turns(w: Workspace, a: int, b: int, step: float) -> bool:
     """Whether either end of the stretch from row a to row b moves against its summed momenta."""
     y_a, y_b, p_a, p_b = w.y[a], w.y[b], w.p[a], w.p[b]
@@ -144,6 +204,7 @@ def transition(
     rng: np.random.Generator,
     size: float,
     max_depth: int,
+    may_split: bool,
     stats: np.ndarray,
 ) -> None:
     n = w.y.shape[1]
@@ -159,6 +220,8 @@ def transition(
 
     weight, accepted, chosen_energy, candidate_energy = 1.0, 0.0, start_energy, start_energy
     steps = depth = 0
+    w.gradients[0] = 0
+    w.end_energy[0] = w.end_energy[1] = start_energy
     has_ended = has_diverged = False
     while depth < max_depth and not has_ended:
         side = int(rng.random() < 0.5)
@@ -168,13 +231,17 @@ def transition(
             previous, row = row, _row(leaf)
             energy = _leapfrog(address, w, metric, previous, row, side, step)
             steps += 1
-            has_ended = has_diverged = not (
-                energy - start_energy < _DIVERGENCE and energy > -math.inf
-            )
+            is_split = may_split and not abs(energy - w.end_energy[side]) < _WIDE_RANGE
+            is_reversible = True
+            if is_split:
+                energy, is_reversible = _split_step(address, w, metric, previous, row, side, step)
+            w.end_energy[side] = energy
+            has_diverged = not (energy - start_energy < _DIVERGENCE and energy > -math.inf)
+            has_ended = has_diverged or not is_reversible
             if has_ended:
                 break
             leaf_weight = math.exp(min(start_energy - energy, 600.0))
-            accepted += min(leaf_weight, 1.0)
+            accepted += 0.0 if is_split else min(leaf_weight, 1.0)  # The tuning must see it.
             new_weight += leaf_weight
             if leaf == 0 or rng.random() * new_weight < leaf_weight:
                 copy(w.x[:n], w.points[_CANDIDATE])
@@ -209,7 +276,8 @@ def transition(
         accepted / steps,
         size,
     )
-    stats[4], stats[5], stats[6], stats[7] = depth, steps, has_diverged, not has_ended
+    stats[4], stats[5] = depth, steps + w.gradients[0]
+    stats[6], stats[7] = has_diverged, not has_ended
 
 
 @entry
@@ -230,12 +298,11 @@ def transitions(
     A row of `points` takes the position and, if it is wide enough, the density and gradient.
     """
     for row in range(len(points)):
-        transition(
-            address, w, metric, rng, jittered_step(step, rng, is_tuning), max_depth, stats[row]
-        )
+        size, may_split = jittered_step(step, rng, is_tuning), has_settled(step, is_tuning)
+        transition(address, w, metric, rng, size, max_depth, may_split, stats[row])
         copy(w.points[_CURRENT, : points.shape[1]], points[row])
         if is_tuning:
-            adapt_step(step, stats[row, 2], stats[row, 6])
+            adapt_step(step, stats[row, 2])
         budget -= int(stats[row, 5])
         if budget <= 0:
             return row + 1

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from unibayes import graph
 from unibayes.algorithms.modes.mass import Mode
 from unibayes.density import Unconstrained
 from unibayes.dist import Custom, Mixture
@@ -12,10 +13,11 @@ _SAME_PLACE = 0.25  # In standard deviations.
 
 
 def may_have_labels(model: Model) -> bool:
-    """Whether the likelihood is a mixture's, or is written by hand and so may be one."""
-    return any(factor.likelihood for factor in model.factors) or any(
-        isinstance(outcome.distribution, Mixture | Custom) for outcome in model.observed
-    )
+    """Whether the model has a mixture, or a likelihood that is written by hand and may be one."""
+    laws = [x.distribution for x in model.observed]
+    laws += [x.prior for x in model.latents if graph.variables(x.expressions())]
+    is_by_hand = any(factor.likelihood for factor in model.factors)
+    return is_by_hand or any(isinstance(law, Mixture | Custom) for law in laws)
 
 
 def is_relabelling(space: Unconstrained, a: Mode, b: Mode) -> bool:

@@ -10,6 +10,8 @@ from unibayes.errors import ModelError
 
 __all__ = ["NUTS", "Gibbs", "Metropolis"]
 
+MOST_TIMES_DRAWS = 50
+
 
 @dataclass(frozen=True, kw_only=True)
 class Chains(Request):
@@ -33,14 +35,20 @@ class NUTS(Chains):
 
     name: ClassVar[str] = "nuts"
     target_accept: float = 0.8
-    """Higher means smaller steps, and fewer divergences."""
+    """The mean acceptance that the step size is tuned to. Steps are shortened where the density
+    needs it, so this is seldom worth changing."""
     max_depth: int = 10
     """A trajectory has fewer than 2 ** max_depth steps."""
+    target_ess: int | None = None
+    """Run on past `draws`, to at most 50 times as many, until every element of every latent has
+    this bulk and tail ESS."""
 
     def __post_init__(self) -> None:
         super().__post_init__()
         self.require_count("max_depth", 1, 20)
         self.require_fraction("target_accept")
+        if self.target_ess is not None:
+            self.require_count("target_ess", 1)
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -1,0 +1,130 @@
+"""Search for the posterior's modes, and start chains in each that matters."""
+
+import contextlib
+import dataclasses
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from unibayes.algorithms.modes.lbfgs import values_and_grads
+from unibayes.algorithms.modes.mass import Mode
+from unibayes.algorithms.modes.search import SEARCH_STREAM, Landscape, search_modes
+from unibayes.cache import per_model
+from unibayes.density import Unconstrained
+from unibayes.density.starts import given_starts
+from unibayes.engine import Context
+from unibayes.engine.compiler import LogDensity, native_compiler
+from unibayes.errors import UnsupportedError
+from unibayes.language import Model
+from unibayes.numerics.weights import normalized
+from unibayes.passes.marginalize import eliminate
+from unibayes.passes.rewrite import Rewrite, Values
+from unibayes.results import Problem
+
+_MOST_MODES = 8
+_MOST_LEFT_OUT = 0.01
+_FAR_HEAVIER = 10.0  # In log mass.
+_SPREADS = (1.0, 0.3, 0.03, 0.0)  # In standard deviations; the first that is usable is taken.
+_KEYS = tuple(f"modes/{x}" for x in ("loc", "root", "log_density", "log_mass"))
+
+
+@dataclass(frozen=True, eq=False)
+class Smooth:
+    """A model's posterior as a density on coordinates, with any discrete latents summed out."""
+
+    marginal: Rewrite
+    space: Unconstrained
+    density: LogDensity
+
+
+@dataclass(frozen=True, eq=False)
+class Modes:
+    """The modes to start in, with the heaviest first."""
+
+    smooth: Smooth
+    modes: list[Mode]
+    problems: list[Problem] = field(default_factory=list)
+
+    def starts(self, chains: int, context: Context) -> Values:
+        """So many for each mode, with the modes taking turns. They are spread by its width."""
+        _, rng = context.generators(2, stream=SEARCH_STREAM)
+        x = np.stack([self._near(mode, rng) for _ in range(chains) for mode in self.modes])
+        marginal = self.smooth.marginal
+        values = marginal.restore(self.smooth.space.constrain(x), len(x), rng)
+        given = given_starts(marginal.original, context.init)
+        return values | {name: np.repeat(value[None], len(x), 0) for name, value in given.items()}
+
+    def _near(self, mode: Mode, rng: np.random.Generator) -> np.ndarray:
+        size = len(mode.loc)
+        tries = mode.loc + np.outer(_SPREADS, mode.root @ rng.standard_normal(size))
+        falls = mode.log_density - values_and_grads(self.smooth.density, tries)[0]
+        return tries[np.argmax(falls < size + 10)]  # A normal's falls by size / 2.
+
+
+def find_modes_to_start_in(model: Model, context: Context) -> Modes | None:
+    """None if the usual starts will serve, or if the user has chosen them all."""
+    checkpoint = context.checkpoint
+    if checkpoint is not None and checkpoint.origin is not None:
+        return _recalled(model, checkpoint.origin)
+    given = given_starts(model, context.init)
+    # Labels that were given may hold the chains in any mode.
+    if all(x.name in given for x in model.latents if not x.is_discrete) or any(
+        x.name in given for x in model.latents if x.is_discrete
+    ):
+        return None
+    if (smooth := _smooth(model)) is None:
+        return None
+    (rng,) = context.generators(1, stream=SEARCH_STREAM)
+    found = search_modes(smooth.density, smooth.space, rng, given)
+    if found.has_one_basin or not (modes := _worth_a_start(found)):
+        return None
+    if checkpoint is not None:
+        columns = zip(*(dataclasses.astuple(mode) for mode in modes[:_MOST_MODES]), strict=True)
+        checkpoint.plan |= dict(zip(_KEYS, map(np.array, columns), strict=False))
+    problems = list(_doubts(found, modes))
+    if checkpoint is not None and problems:
+        checkpoint.plan["modes/problems"] = np.array([problem[:3] for problem in problems])
+    return Modes(smooth, modes[:_MOST_MODES], problems)
+
+
+@per_model
+def _smooth(model: Model) -> Smooth | None:
+    with contextlib.suppress(UnsupportedError):
+        discrete = [latent.name for latent in model.latents if latent.is_discrete]
+        marginal = eliminate(model, discrete) if discrete else Rewrite(model, model)
+        space = Unconstrained(marginal.model)
+        if space.size:
+            return Smooth(marginal, space, native_compiler().compile(marginal.model))
+    return None
+
+
+def _worth_a_start(found: Landscape) -> list[Mode]:
+    """An ascent that never came to rest may still have seen far more mass than any that did.
+
+    Then the modes are a distraction, as they are in the neck of a funnel.
+    """
+    modes = found.weighty
+    is_outweighed = modes and found.summits[0].log_mass > modes[0].log_mass + _FAR_HEAVIER
+    return found.summits[:1] if is_outweighed else modes
+
+
+def _doubts(found: Landscape, modes: list[Mode]) -> Iterator[Problem]:
+    shares = normalized(np.array([mode.log_mass for mode in modes]))
+    lone = sum(share for mode, share in zip(modes, shares, strict=True) if mode.finds == 1)
+    if len(modes) > 1 and max(shares[_MOST_MODES:].sum(), lone) > _MOST_LEFT_OUT:
+        apart = np.abs(modes[1].loc - modes[0].loc) / np.linalg.norm(modes[0].root, axis=1)
+        yield Problem(
+            found.space.labels[apart.argmax()],
+            f"the posterior has at least {len(modes)} modes that matter, and the draws may not "
+            "cover them all",
+            "Use method='smc', or rule out modes that mirror others with bounds or `ordered=True`",
+        )
+
+
+def _recalled(model: Model, stored: Mapping[str, np.ndarray]) -> Modes | None:
+    if _KEYS[0] not in stored or (smooth := _smooth(model)) is None:
+        return None
+    rows = zip(*(stored[key] for key in _KEYS), strict=True)
+    problems = [Problem(*map(str, row)) for row in stored.get("modes/problems", ())]
+    return Modes(smooth, [Mode(*row, is_firm=True) for row in rows], problems)

@@ -1,0 +1,76 @@
+"""Carry starts over to a rewritten model, and its draws back to the user's."""
+
+import dataclasses
+
+import numpy as np
+
+from unibayes import results
+from unibayes.density import Settings, Starts
+from unibayes.density.starts import given_starts
+from unibayes.engine import Backend, Context, Draws
+from unibayes.errors import InferenceError
+from unibayes.language import Model
+from unibayes.passes.reparameterize import Reparameterized
+from unibayes.passes.rewrite import Rewrite
+from unibayes.results import Problem
+
+_RESTORING_STREAM = 8
+
+
+def with_starts_carried(change: Reparameterized, chains: int, context: Context) -> Context:
+    """A context for `change.model`, in which each latent that has an init starts exactly there."""
+    given = given_starts(change.original, context.init)
+    kept = {latent.name for latent in change.model.latents}
+    if given.keys() <= kept:
+        return context
+    init = {name: value for name, value in given.items() if name in kept}
+    rngs = context.generators(chains)
+    points = change.restore(Starts(change.model).draw(rngs, init), chains, rngs[0])
+    points |= {name: np.repeat(value[None], chains, 0) for name, value in given.items()}
+    columns = Settings(change.original, points, chains).evaluate_all(list(change.inverses.values()))
+    return dataclasses.replace(
+        context, init=init, starts=dict(zip(change.inverses, columns, strict=True))
+    )
+
+
+def restored(rewrite: Rewrite, draws: Draws, context: Context) -> Draws:
+    """Draws of `rewrite.original`, from those of `rewrite.model`."""
+    if rewrite.model is rewrite.original:
+        return draws
+    settings, lead = results.as_settings(rewrite.model, draws.values)
+    stats = {name: column for name, column in draws.stats.items() if name != "lp"}
+    if isinstance(rewrite, Reparameterized):
+        log_jacobian, *columns = settings.evaluate_all(
+            [rewrite.log_jacobian, *rewrite.formulas.values()]
+        )
+        flat = dict(zip(rewrite.formulas, columns, strict=True))
+        if "lp" in draws.stats:
+            stats = {**draws.stats, "lp": draws.stats["lp"] - log_jacobian.reshape(lead)}
+        draws = _in_the_users_names(rewrite, draws)
+    else:
+        (rng,) = context.generators(1, stream=_RESTORING_STREAM)
+        flat = rewrite.restore(settings.values, settings.count, rng)
+    values = {name: column.reshape(lead + column.shape[1:]) for name, column in flat.items()}
+    return dataclasses.replace(draws, values=values, stats=stats)
+
+
+def _in_the_users_names(change: Reparameterized, draws: Draws) -> Draws:
+    names = dict(zip(change.inverses, change.formulas, strict=True))
+    attrs = dict(draws.attrs)
+    if "steps" in attrs:
+        attrs["steps"] = {names[name]: step for name, step in attrs["steps"].items()}
+    problems = [Problem(names.get(name, name), *rest) for name, *rest in draws.problems]
+    return dataclasses.replace(draws, attrs=attrs, problems=problems)
+
+
+def checked(model: Model, draws: Draws, backend: Backend) -> Draws:
+    """What a back end gave, as arrays that are known to be draws of this model."""
+    values = {name: np.asarray(value) for name, value in draws.values.items()}
+    lead = next((value.shape[:2] for value in values.values()), ())
+    for latent in model.latents:
+        if latent.name not in values or values[latent.name].shape != lead + latent.shape:
+            raise InferenceError(
+                f"The back end {backend.name!r} did not give {latent.name!r} as an array of shape "
+                f"(chain, draw, *{latent.shape})."
+            )
+    return dataclasses.replace(draws, values=values)
