@@ -6,8 +6,10 @@ import numpy as np
 
 from unibayes import results
 from unibayes.analysis.checks.crosscheck import CrossCheck
+from unibayes.analysis.effects.effects import Effects
 from unibayes.analysis.report.canvas import as_titles, blank, by_arviz, counted, grid_size
 from unibayes.analysis.report.comparison import comparison_figures, is_table
+from unibayes.analysis.report.effects import effect_figures
 from unibayes.analysis.report.predictive import predictive_figures
 from unibayes.errors import ModelError
 from unibayes.numerics.convergence import FEWEST_DRAWS
@@ -19,15 +21,15 @@ from unibayes.results.writing import SAMPLE_DIMS
 _MOST_TRACES, _MOST_PANELS, _MOST_PAIRS, _MOST_ROWS = 8, 9, 5, 40
 
 
-def plots(fit: Fit | CrossCheck | Any) -> dict[str, Figure]:
-    """Matplotlib figures by name, for a fit, a prior, a prediction, a cross-check or a comparison.
+def plots(fit: Fit | CrossCheck | Effects | Any) -> dict[str, Figure]:
+    """Matplotlib figures by name, for a fit, a prior, a prediction, or what an analysis gave.
 
     MCMC gives "trace", "rank", "forest", "energy" and "pairs"; other draws give "densities",
     "forest" and "pairs"; a point estimate gives "estimates". A sample of the prior is drawn
     as other draws are. Replicated data add "predictive", with "bars" for counts and categories
     and "survival" for censored times.
     A cross-check overlays its back ends in "densities" and "forest", and the table of `compare`
-    gives "comparison".
+    gives "comparison". What `effects` returns gives "effects", a curve over the data.
 
     A plot that does not apply is left out. With many unknowns, each plot shows some of every
     variable, those that mixed worst first. The figures are not left open in pyplot.
@@ -38,6 +40,8 @@ def plots(fit: Fit | CrossCheck | Any) -> dict[str, Figure]:
     """
     if isinstance(fit, CrossCheck):
         figures = overlay_figures(fit)
+    elif isinstance(fit, Effects):
+        figures = effect_figures(fit)
     else:
         figures = comparison_figures(fit) if is_table(fit) else fit_figures(fit)
     if not figures:

@@ -1,0 +1,1 @@
+"""What a predictor does, on the scale of the outcome."""
