@@ -2,6 +2,9 @@
 
 import dataclasses
 import numbers
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from contextvars import ContextVar
 from typing import Any
 
 import numpy as np
@@ -17,13 +20,31 @@ from unibayes.language.frozen import frozen
 from unibayes.language.recorder import current
 
 _ROUNDING = 1e-12
+_BY_NAME: ContextVar[Mapping[str, Distribution]] = ContextVar("priors")
+
+
+@contextmanager
+def priors_by_name(priors: Mapping[str, Distribution]) -> Iterator[None]:
+    """Within this, these priors take the place of the defaults of the same names."""
+    token = _BY_NAME.set(priors)
+    try:
+        yield
+    finally:
+        _BY_NAME.reset(token)
 
 
 def declare(name: str, prior: Distribution | None, default: Distribution, **options: Any) -> Expr:
     """A latent under the user's prior, or else under one that is marked as a default."""
+    recorder = current("latent")
+    prior = _BY_NAME.get({}).get(name) if prior is None else prior
+    shape = recorder.shape_of(name, options.get("dims"), default.batch_shape + default.event_shape)
+    # No error yet: new rows may show fewer levels than the prior has elements.
+    if prior is not None and not graph.fits(prior.batch_shape + prior.event_shape, shape):
+        object_to_fitting(f"{name!r} has the shape {shape}, which does not suit its prior {prior}.")
+        prior = None
     value = latent(name, default if prior is None else prior, **options)
     if prior is None:
-        sites: dict[str, Any] = current("latent").sites
+        sites: dict[str, Any] = recorder.sites
         sites[name] = dataclasses.replace(sites[name], has_default_prior=True)
     return value
 
@@ -114,6 +135,8 @@ def without_rounding(remainder: np.ndarray, whole: np.ndarray) -> np.ndarray:
 
 def regression(x: np.ndarray, y: np.ndarray, weights: np.ndarray | None = None) -> np.ndarray:
     """The least-squares coefficients of the columns of y on those of x, of any rank or units."""
+    if not x.size:
+        return np.zeros((0, y.shape[1]))
     root = 1.0 if weights is None else np.sqrt(weights)[:, None]
     size = size_of(x)
     return np.linalg.lstsq(root * x / size, root * y, rcond=1e-14)[0] / size[:, None]

@@ -51,7 +51,7 @@ def spline(
         x: a column, or two columns in a tuple or a table. Each is standardised.
         k: how many basis functions, which caps the detail: by default 20, and 40 in a plane.
         period: makes a function of one predictor cyclic, with f(x + period) = f(x).
-        by: a label for each row. Each label gets its own curve, and they share `sd`.
+        by: a label for each row. Each label gets its own curve, and its own `sd`.
         linear: False leaves out the straight part, for a model that has it already.
         scale: the rough size of the function.
         sd: the prior of the size of its curved part.
@@ -79,11 +79,12 @@ def spline(
     else:
         plane, raw = inputs[:, :0], _fourier(name, inputs, period, k)
     basis = named(_tidied(name, raw, plane), f"{name}_basis", x)
-    codes = None if by is None else index(f"{name}_by", by)
-    curve = weighted_sum(name, basis, declare(f"{name}_sd", sd, sd_prior(scale)), codes)
+    codes, groups = (None, ()) if by is None else (index(f"{name}_by", by), (f"{name}_by",))
+    size = declare(f"{name}_sd", sd, sd_prior(scale), dims=groups or None)
+    curve = weighted_sum(name, basis, size[:, None] if groups else size, codes)
     if not linear or period is not None:
         return curve
-    dims = (*[f"{name}_by"] * (by is not None), counted_dim(f"{name}_input", plane.shape[1]))
+    dims = (*groups, counted_dim(f"{name}_input", plane.shape[1]))
     slope = declare(f"{name}_slope", None, Normal(0, 2.5 * scale / spread), dims=dims)
     return curve + _combined(named(inputs - centre, f"{name}_inputs"), slope, codes)
 

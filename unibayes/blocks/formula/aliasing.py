@@ -44,11 +44,9 @@ def aliasing(
 
     lengths = np.sqrt(matrix.multiply(matrix).sum(0))
     if not lengths.all():
-        return (
-            f"The coefficient {name(int(np.argmin(lengths)))} cannot be estimated: its column is "
-            "constant, has no rows, or is aliased with simpler terms. Leave that term out, or, if "
-            "some cells of an interaction are empty, write it as (1 | a:b)."
-        )
+        column = int(np.argmin(lengths))
+        term, product = pairs[np.searchsorted(starts, column, "right") - 1]
+        return f"The coefficient {name(column)} cannot be estimated: {_why(term, product, terms)}."
     matrix = matrix @ sparse.diags_array(1 / lengths)
     gram = sparse.csc_array(matrix.T @ matrix + _RIDGE * sparse.eye_array(len(lengths)))
     factors = splu(gram, permc_spec="MMD_AT_PLUS_A", diag_pivot_thresh=0)
@@ -67,3 +65,13 @@ def aliasing(
         "data cannot tell their coefficients apart. Leave one term out. Write a * b for the "
         "cells of two factors, and (1 | g) for a factor that is nested in another."
     )
+
+
+def _why(term: Coded, centred: np.ndarray, terms: Sequence[Coded]) -> str:
+    """Why a column is 0 once simpler terms have been taken out of it."""
+    if centred.any(0).all():
+        return "its cell has no rows. Leave that term out, or write it as (1 | a:b)"
+    simpler = [x.name for x in terms if x is not term and x.sources and x.sources <= term.sources]
+    if not simpler or not np.ptp(term.numbers, axis=0).all():
+        return "its column is constant, and so aliased with the intercept. Leave that term out"
+    return f"its column is aliased with {', '.join(map(repr, simpler))}. Leave one term out"

@@ -18,8 +18,8 @@ import numpy as np
 from unibayes import graph
 from unibayes import math as m
 from unibayes.blocks.declaring import counted_dim
-from unibayes.blocks.formula.parsing import Term, name_of_term
 from unibayes.blocks.formula.scope import Factor, Numeric, Scope, storable
+from unibayes.blocks.formula.variable import Term, name_of_term
 from unibayes.graph import Expr, Shape, Value
 
 Piece = tuple[frozenset[Factor], frozenset[Numeric]]
@@ -52,6 +52,11 @@ class Coded:
         for part in parts:
             product = (product[:, :, None] * part.reshape(self.rows, 1, -1)).reshape(self.rows, -1)
         return product
+
+    @functools.cached_property
+    def sources(self) -> frozenset[str]:
+        """The columns of the table that its numbers are computed from."""
+        return frozenset().union(*(x.sources for x in self.numerics))
 
     @property
     def cells(self) -> Shape:

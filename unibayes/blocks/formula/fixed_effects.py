@@ -34,7 +34,7 @@ from unibayes.blocks.formula.aliasing import aliasing
 from unibayes.blocks.formula.design import LEVEL, Coded, Piece
 from unibayes.blocks.formula.scope import Numeric, Scope
 from unibayes.dist import Distribution, Normal
-from unibayes.graph import Expr, Shape, Value
+from unibayes.graph import Expr, Value
 from unibayes.language import deterministic
 from unibayes.limits import require_memory
 
@@ -86,7 +86,7 @@ def fixed_effects(
         if term in margins and name not in scope.priors:
             own = scope.free(f"{name}_centred")
         default = _default_prior(term, centred[term], units, owners.get(LEVEL) is term)
-        latents[term] = name, own, _coefficients(own, term, scope.priors.get(own), default)
+        latents[term] = name, own, _coefficients(own, term, default)
 
     thetas: dict[Coded, Expr] = {}
     shifts: dict[Coded, Value] = {}
@@ -112,11 +112,7 @@ def fixed_effects(
 def _rank(term: Coded, terms: list[Coded]) -> tuple[int, int, int]:
     """Orders numeric products so that a margin comes before what it is a margin of."""
     first = next(i for i, x in enumerate(terms) if set(x.numerics) == set(term.numerics))
-    return len(term.numerics), len(_sources(term)), first
-
-
-def _sources(term: Coded) -> frozenset[str]:
-    return frozenset().union(*(x.sources for x in term.numerics))
+    return len(term.numerics), len(term.sources), first
 
 
 def _centred(
@@ -124,11 +120,10 @@ def _centred(
 ) -> _Centred:
     if not term.numerics:
         return _Centred(term.numbers, term.numbers, np.ones(1), {})
-    sources = _sources(term)
     margins = {
         numerics: other
         for other in terms
-        if _sources(other) <= sources and _rank(other, terms) < _rank(term, terms)
+        if other.sources <= term.sources and _rank(other, terms) < _rank(term, terms)
         for numerics in [frozenset(other.numerics)]
         if all((factors, numerics) in owners for factors, _ in term.pieces())
     }
@@ -151,20 +146,10 @@ def _default_prior(term: Coded, centred: _Centred, units: Units, is_level: bool)
     return Normal(0, WIDTH * units.spread / (centred.size if term.width > 1 else centred.size[0]))
 
 
-def _coefficients(
-    name: str, term: Coded, prior: Distribution | None, default: Distribution
-) -> Expr:
-    shape = (*term.cells, *[term.width] * (term.width > 1))
-    require_memory(1000 * math.prod(shape), f"draws of {name!r}", "Write (1 | a:b) for its cells.")
-    return declare(name, suited(name, prior, shape), default, dims=term.dims() or None)
-
-
-def suited(name: str, prior: Distribution | None, shape: Shape) -> Distribution | None:
-    """The user's prior, unless it has another shape, as it may when new rows show few levels."""
-    if prior is None or graph.fits(prior.batch_shape + prior.event_shape, shape):
-        return prior
-    object_to_fitting(f"{name!r} has the shape {shape}, which does not suit its prior {prior}.")
-    return None
+def _coefficients(name: str, term: Coded, default: Distribution) -> Expr:
+    count = math.prod(term.cells) * term.width
+    require_memory(1000 * count, f"draws of {name!r}", "Write (1 | a:b) for its cells.")
+    return declare(name, None, default, dims=term.dims() or None)
 
 
 def _through(term: Coded, theta: Expr, loadings: np.ndarray) -> Expr:

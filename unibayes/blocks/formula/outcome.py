@@ -1,16 +1,19 @@
 """The left side of a formula: the outcome's values, and what they say of the scale of priors."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from unibayes.blocks.declaring import fitted, labels_of, object_to_fitting, spread_of
+from unibayes.blocks.formula.evaluation import columns_in, evaluate
+from unibayes.blocks.formula.families import LINKS, Likelihood
 from unibayes.blocks.formula.fixed_effects import Units
-from unibayes.blocks.formula.parsing import Variable
 from unibayes.blocks.formula.scope import Scope
-from unibayes.blocks.formula.table import is_numeric
+from unibayes.blocks.formula.table import is_numeric, whole_if_possible
+from unibayes.blocks.formula.variable import Variable
 from unibayes.errors import DataError
 from unibayes.graph import Value
 from unibayes.graph.arrays import locate
@@ -18,96 +21,118 @@ from unibayes.language import index
 
 _LABELLED = ("binary", "ordinal", "categorical")
 _MOST_LEVELS = 200
-_CENSORING = {0: 0, 1: 1, -1: -1, "none": 0, "right": 1, "left": -1}
+_SIDES = {0: "none", 1: "right", -1: "left", 2: "interval"}
 
 
 @dataclass
 class Response:
-    """What the table holds of the outcome. New rows may hold none of it."""
+    """What the table holds of the outcome. New rows may hold none of its values."""
 
     values: np.ndarray | None = None
     upper: np.ndarray | None = None
-    trials: np.ndarray | None = None
-    levels: np.ndarray | None = None
+    levels: Sequence[Any] = ()
+    inputs: dict[str, np.ndarray] = field(default_factory=dict)
+    """What its distribution takes from the table: "trials", "se", "lb" and "ub"."""
+    has_scale: bool = True
+    """False if known standard errors are all of the noise."""
 
 
 def read_response(
     outcome: Variable, additions: Mapping[str, Variable], kind: str, scope: Scope
 ) -> Response:
-    """The outcome, with its "trials", "upper", "cens" and "weights". It sets `scope.weights`."""
-    response = Response()
-    if "trials" in additions:
-        response.trials = _counts(additions["trials"], scope)
-    others = [x for key, x in additions.items() if key != "trials"]
-    absent = [name for variable in (outcome, *others) for name in scope.absent(variable)]
-    if absent:
+    """The outcome and what follows its bar. It sets `scope.weights`."""
+    response = Response(inputs=_inputs(additions, scope))
+    if "se" in additions:
+        sigma = additions.get("sigma")
+        response.has_scale = sigma is not None and bool(evaluate(sigma, scope.table, "sigma"))
+    if absent := [x for variable in (outcome, *additions.values()) for x in scope.absent(variable)]:
         object_to_fitting(scope.table.absence(absent[0]))
     is_given = not scope.absent(outcome)
-    if kind in _LABELLED:
-        labels = scope.value(outcome, missing_ok=True) if is_given else None
-        response.values, response.levels = _as_codes(labels, kind, scope.outcome)
+    if kind in _LABELLED or (kind == "successes" and "trials" not in additions):
+        response.values, response.levels = _as_codes(outcome if is_given else None, kind, scope)
     elif is_given:
         response.values = scope.numbers(outcome, missing_ok=True)
-    if response.values is None:
-        return response
-    if np.isnan(response.values).all():
+    if response.values is not None and np.isnan(response.values).all():
         object_to_fitting(f"The outcome {outcome.name!r} is missing in every row.")
-        return Response(None, None, response.trials, response.levels)
-    if "weights" in additions and not scope.absent(additions["weights"]):
-        scope.weights = _weights(additions["weights"], scope)
-    if "upper" in additions:
-        response.upper = scope.numbers(additions["upper"], missing_ok=True)
-    if "cens" in additions:
-        side = _sides(additions["cens"], scope)
-        response.upper = np.where(side > 0, np.inf, response.values)
-        response.values = np.where(side < 0, -np.inf, response.values)
+        response.values = None
+    if response.values is not None:
+        response.values, response.upper = _bounds(response.values, additions, scope)
+        if "weights" in additions and not scope.absent(additions["weights"]):
+            scope.weights = _weights(additions["weights"], scope)
     return response
 
 
-def _counts(variable: Variable, scope: Scope) -> np.ndarray:
-    if variable.code.isdigit():
-        return np.full(scope.table.rows, float(variable.code))
-    counts = scope.numbers(variable)
-    if (is_bad := (counts < 0) | (counts % 1 != 0)).any():
-        element, where = locate(is_bad)
-        raise DataError(f"The trials {variable.name!r} are {counts[element]}{where}: not a count.")
-    return counts
+def _inputs(additions: Mapping[str, Variable], scope: Scope) -> dict[str, np.ndarray]:
+    inputs = {}
+    for key in (key for key in ("trials", "se", "lb", "ub") if key in additions):
+        variable = additions[key]
+        if columns_in(variable, scope.table):
+            x = scope.numbers(variable, infinite_ok=key in ("lb", "ub"))
+        else:
+            x = np.full(scope.table.rows, float(evaluate(variable, scope.table, key)))
+        is_bad = {"trials": (x < 0) | (x != np.floor(x)), "se": x <= 0}.get(key, np.isnan(x))
+        if is_bad.any():
+            element, where = locate(is_bad)
+            raise DataError(f"{variable.name!r} is {x[element]}{where}, which {key} cannot be.")
+        inputs[key] = x
+    return inputs
 
 
 def _weights(variable: Variable, scope: Scope) -> np.ndarray:
     weights = scope.numbers(variable)
-    if (weights < 0).any() or not weights.any():
-        where = locate(weights < 0)[1]
-        raise DataError(f"The weights {variable.name!r} are negative{where}, or are all 0.")
-    return weights
+    if (weights < 0).any():
+        raise DataError(f"The weight {variable.name!r} is negative{locate(weights < 0)[1]}.")
+    if not weights.any():
+        object_to_fitting(f"The weight {variable.name!r} is 0 in every row.")
+    return weights if weights.any() else weights + 1
 
 
-def _sides(variable: Variable, scope: Scope) -> np.ndarray:
-    marks = scope.labels(variable).astype(object)
-    sides = np.array([_CENSORING.get(mark, np.nan) for mark in marks])
-    if np.isnan(sides).any():
-        (row,), where = locate(np.isnan(sides))
+def _bounds(
+    y: np.ndarray, additions: Mapping[str, Variable], scope: Scope
+) -> tuple[np.ndarray, np.ndarray | None]:
+    """The ends of the interval that each outcome is known to lie in, if any are censored."""
+    if "upper" in additions:
+        return y, scope.numbers(additions["upper"], missing_ok=True)
+    if "event" in additions:
+        sides = _marks(additions["event"], {1: "none", 0: "right"}, scope)
+    elif "cens" in additions:
+        known = {mark: x for mark, x in _SIDES.items() if x != "interval" or "y2" in additions}
+        sides = _marks(additions["cens"], known | {x: x for x in known.values()}, scope)
+    else:
+        return y, None
+    ends = scope.numbers(additions["y2"], missing_ok=True) if "y2" in additions else y
+    sides = np.where(np.isnan(y), "none", sides)
+    upper = np.select([sides == "right", sides == "interval"], [np.inf, ends], y)
+    return np.where(sides == "left", -np.inf, y), upper
+
+
+def _marks(variable: Variable, meanings: Mapping[Any, str], scope: Scope) -> np.ndarray:
+    marks = scope.labels(variable).tolist()
+    sides = np.array([meanings.get(mark, "") for mark in marks])
+    if (sides == "").any():
+        (row,), where = locate(sides == "")
         raise DataError(
-            f"cens({variable.name}) is {marks[row]!r}{where}. It takes 0 or 'none', 1 or 'right', "
-            "and -1 or 'left'. For intervals, name the column of upper bounds with `upper=`."
+            f"{variable.name!r} is {marks[row]!r}{where}, which is no mark of censoring. They "
+            f"are {', '.join(f'{mark} ({x})' for mark, x in meanings.items() if mark != x)}."
         )
     return sides
 
 
 def _as_codes(
-    labels: pd.Series | None, kind: str, name: str
-) -> tuple[np.ndarray | None, np.ndarray | None]:
+    outcome: Variable | None, kind: str, scope: Scope
+) -> tuple[np.ndarray | None, Sequence[Any]]:
     """Codes with NaN for missing labels, and the levels that they count."""
-    seen = pd.Series([], dtype=object) if labels is None else labels.dropna()
+    name, is_binary = scope.outcome, kind in ("binary", "successes")
+    seen = pd.Series([], dtype=object)
+    if outcome is not None:
+        seen = whole_if_possible(scope.value(outcome, missing_ok=True).dropna())
+    if is_binary and not fitted(f"{name}_is_labelled", not is_numeric(seen)):
+        return None if outcome is None else _zeros_and_ones(outcome, scope), ()
     is_categorical = isinstance(seen.dtype, pd.CategoricalDtype)
-    if kind == "binary" and not fitted(f"{name}_is_labelled", not is_numeric(seen)):
-        return None if labels is None else labels.to_numpy(float), None
     if is_categorical and kind != "ordinal":
         seen = seen.cat.remove_unused_categories()
-    elif seen.dtype.kind == "f" and (seen % 1 == 0).all():
-        seen = seen.astype(np.int64)
     codes = index(f"{name}_level", seen)
-    levels = labels_of(f"{name}_level")
+    levels = labels_of(f"{name}_level").tolist()
     count = int(fitted(f"{name}_levels", len(levels)))
     if (codes >= count).any():
         row = seen.index[np.argmax(codes >= count)]
@@ -119,30 +144,42 @@ def _as_codes(
             f"The outcome {name!r} has {count} levels, and {_MOST_LEVELS} is the most. If it is a "
             "quantity, choose a family for numbers."
         )
-    if count < 2 or (count > 2 and kind == "binary"):
-        wanted = "two" if kind == "binary" else "two or more"
-        object_to_fitting(f"The outcome {name!r} needs {wanted} levels, not {levels.tolist()}.")
     if kind == "ordinal" and not (is_numeric(seen) or (is_categorical and seen.cat.ordered)):
         object_to_fitting(
             f"The ordinal outcome {name!r} has labels with no declared order. Make it an ordered "
-            f"categorical or a polars enum, or write C({name}, {levels[:6].tolist()}) ~ ..., with "
-            "the levels from lowest to highest."
+            f"categorical or a polars enum, or write C({name}, {levels[:6]}) ~ ..., with the "
+            "levels from lowest to highest."
         )
-    if labels is None or (count > 2 and kind == "binary"):
-        return None, levels
-    values = np.full(len(labels), np.nan)
+    if count < 2 or (count > 2 and is_binary):
+        wanted = "two" if is_binary else "two or more"
+        object_to_fitting(f"The outcome {name!r} needs {wanted} levels, not {levels}.")
+        return None, ["?", "??"]  # New rows may show few, and `predict` will bring the fitted ones.
+    values = np.full(scope.table.rows, np.nan)
     values[seen.index] = codes
-    return values, levels
+    return values, levels[:count]
 
 
-def units_of(response: Response, kind: str, offset: Value, scope: Scope) -> Units:
+def _zeros_and_ones(outcome: Variable, scope: Scope) -> np.ndarray:
+    y = scope.numbers(outcome, missing_ok=True)
+    if (is_other := ~np.isin(y, (0, 1)) & ~np.isnan(y)).any():
+        element, where = locate(is_other)
+        raise DataError(
+            f"The outcome {outcome.name!r} is {y[element]:g}{where}, not 0 or 1. Counts need the "
+            f"family 'binomial' with `trials=`; for two labels, write C({outcome.name})."
+        )
+    return y
+
+
+def units_of(response: Response, likelihood: Likelihood, offset: Value, scope: Scope) -> Units:
     """The outcome's centre and spread on the link's scale."""
-    if kind in ("ordinal", "categorical"):
+    if likelihood.family.kind in ("ordinal", "categorical"):
         return Units()
-    return Units(*fitted(f"{scope.outcome}_units", _measured(response, kind, offset, scope)))
+    measured = _measured(response, likelihood, offset, scope)
+    return Units(*fitted(f"{scope.outcome}_units", measured))
 
 
-def _measured(response: Response, kind: str, offset: Value, scope: Scope) -> Units:
+def _measured(response: Response, likelihood: Likelihood, offset: Value, scope: Scope) -> Units:
+    kind, link = likelihood.family.kind, LINKS[likelihood.link]
     if (y := response.values) is None:
         return Units()
     if response.upper is not None:
@@ -151,12 +188,13 @@ def _measured(response: Response, kind: str, offset: Value, scope: Scope) -> Uni
     weights = np.ones(len(y)) if scope.weights is None else scope.weights
     with np.errstate(all="ignore"):
         if kind in ("binary", "successes"):
-            trials = 1 if response.trials is None else response.trials
+            trials = response.inputs.get("trials", 1)
             hits, misses = (np.nansum(weights * x) + 0.5 for x in (y, trials - y))
-            centre = np.log(hits / misses) - np.average(offset + 0 * weights, weights=weights)
+            centre = link(hits / (hits + misses)) - np.average(
+                offset + 0 * weights, weights=weights
+            )
             return Units(float(np.nan_to_num(centre)))
-        links = {"real": y, "positive": np.log(y), "count": np.log(y + 0.5)}
-        linked = links.get(kind, np.log(y / (1 - y))) - offset
+        linked = link(y + 0.5 * (kind == "count")) - offset
     is_used = np.isfinite(linked) & (weights > 0)
     if not is_used.any():
         return Units()

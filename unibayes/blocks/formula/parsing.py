@@ -1,67 +1,31 @@
 """From the text of a formula to its terms.
 
-formulaic knows the algebra of `+ - * / : ^`. It has no `(x | g)`, so those are cut out and each
-side is parsed alone. Names that Python could not read are first replaced by plain aliases.
+formulaic knows the algebra of `+ - * / : ^`. It is shown only that algebra: each variable is
+first cut out and given a symbol, and so is each `(x | g)`, whose two sides are parsed alone.
 """
 
 import ast
-import functools
+import itertools
 import re
-import unicodedata
+from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
+from unibayes.blocks.formula.variable import SMOOTHS, TOKEN, Term, Variable, column
 from unibayes.errors import ModelError
 
-SMOOTHS = ("s", "gp")
-FACTORS = ("C", "factor")
-_ADDITIONS = ("trials", "weights", "cens")
+_ADDITIONS = {
+    "trials": ("trials",),
+    "weights": ("weights",),
+    "cens": ("cens", "y2"),
+    "se": ("se", "sigma"),
+    "trunc": ("lb", "ub"),
+}
+"""What may follow the outcome's bar, and the arguments of each."""
 _LONGEST = 100_000
-_TOKEN = re.compile(
-    r"""(?P<text>"(?:\\.|[^"\\])*"|'(?:\\.|[^'\\])*')|`(?P<quoted>[^`]+)`"""
-    r"""|(?P<word>(?:\w|[^\x00-\x7f\s])+)|(?P<power>\^)"""
-)
-_ALIAS = re.compile(r"_column_([0-9a-f]+)_")
-
-
-@dataclass(frozen=True)
-class Variable:
-    """A column, or Python code that computes something from columns."""
-
-    code: str
-    is_column: bool
-
-    @property
-    def name(self) -> str:
-        """As it was written, but without the options of a factor."""
-        if self.function in FACTORS and self.arguments:
-            return f"{self.function}({self.arguments[0].name})"
-        return unaliased(self.code)
-
-    @functools.cached_property
-    def tree(self) -> ast.expr:
-        return ast.Name(self.code) if self.is_column else ast.parse(self.code, mode="eval").body
-
-    @property
-    def function(self) -> str | None:
-        """The name of the function that it calls last, if it ends in a call."""
-        return getattr(getattr(self.tree, "func", None), "id", None)
-
-    @property
-    def arguments(self) -> list["Variable"]:
-        return [Variable.of(node) for node in getattr(self.tree, "args", [])]
-
-    @property
-    def keywords(self) -> dict[str, "Variable"]:
-        return {x.arg: Variable.of(x.value) for x in getattr(self.tree, "keywords", [])}
-
-    @classmethod
-    def of(cls, node: ast.expr) -> "Variable":
-        return cls(ast.unparse(node), isinstance(node, ast.Name))
-
-
-Term = tuple[Variable, ...]
-"""A product of variables. The intercept is the empty one."""
+_SYMBOL = re.compile(r"_\d+_")
+_BARS = ("|", "||")
+_DEPTHS = dict.fromkeys("([{", 1) | dict.fromkeys(")]}", -1)
 
 
 @dataclass(frozen=True)
@@ -83,131 +47,171 @@ class Terms:
     offsets: list[Variable] = field(default_factory=list)
 
 
-def column(name: str) -> Variable:
-    """The column of this name, whatever the name holds."""
-    return Variable(f"_column_{name.encode().hex()}_", True)
+class Parsed(NamedTuple):
+    outcome: Variable | None
+    additions: dict[str, Variable]
+    """What the left side says of the outcome, by the names of the arguments in `_ADDITIONS`."""
+    terms: Terms
+    has_dot: bool
 
 
-def name_of_term(term: Term) -> str:
-    return ":".join(variable.name for variable in term) or "Intercept"
-
-
-def unaliased(code: str) -> str:
-    return _ALIAS.sub(lambda match: bytes.fromhex(match[1]).decode(), code)
-
-
-def parse(text: str) -> tuple[Variable | None, dict[str, Variable], Terms]:
-    """The outcome, if there is one; what follows its bar, as `trials(n)`; and the right side."""
+def parse(text: str, others: Sequence[str] = (".",)) -> Parsed:
+    """Read a formula, in which `.` stands for the columns `others`."""
     from formulaic.errors import FormulaicError
 
     if not isinstance(text, str) or len(text) > _LONGEST:
         raise ModelError(f"A formula is text, such as 'y ~ x', of at most {_LONGEST:,} characters.")
-    code = _TOKEN.sub(_aliased, text).strip()
+    parser = _Parser()
     try:
-        tildes = [place for place, depth, token in _marks(code) if token == "~" and not depth]
-        if len(tildes) != 1:
-            raise ModelError("it needs one `~`, as in 'y ~ x'")
-        return *_left_side(code[: tildes[0]]), _right_side(code[tildes[0] + 1 :])
+        return parser.parse(text, others)
     except (FormulaicError, SyntaxError, ModelError, RecursionError) as error:
-        cause = unaliased(str(getattr(error, "msg", error)).split("\n")[0]).rstrip(".")
+        cause = parser.spelt(str(getattr(error, "msg", error)).split("\n")[0]).rstrip(".")
         raise ModelError(f"The formula {text!r} cannot be read: {cause}.") from None
 
 
-def _aliased(match: re.Match[str]) -> str:
-    if match["power"]:
-        return "**"
-    word = match["word"]
-    # Python would normalise such a word, and formulaic would split it at a combining mark.
-    if word and not (re.fullmatch(r"\w+", word) and unicodedata.is_normalized("NFKC", word)):
-        return column(word).code
-    return column(match["quoted"]).code if match["quoted"] else match[0]
+class _Parser:
+    def __init__(self) -> None:
+        self._symbols: dict[Variable, str] = {}
+        self._variables: dict[str, Variable] = {}
+        self._groups: dict[Variable, list[Varying]] = {}
 
+    def parse(self, text: str, others: Sequence[str]) -> Parsed:
+        tokens = self._skeleton(text)
+        if tokens.count("~") != 1:
+            raise ModelError("it needs one `~`, as in 'y ~ x'")
+        left, right = _split(tokens, "~")
+        rest = f"({' + '.join(self._symbol(column(name)) for name in others)})"
+        terms = self._right_side([rest if token == "." else token for token in right])
+        return Parsed(*self._left_side(left), terms, "." in right)
 
-def _marks(code: str) -> list[tuple[int, int, str]]:
-    """The place, depth and character of each bracket, bar and tilde that is not Python's."""
-    from formulaic.parser.algos import tokenize
+    def spelt(self, message: str) -> str:
+        return _SYMBOL.sub(lambda x: self._variables.get(x[0], column(x[0])).name, message)
 
-    marks, depth = [], 0
-    for token in tokenize(code):
-        if token.token == ".":
-            raise ModelError("`.` for all other columns is not supported, so name them")
-        if token.kind.value in ("context", "operator"):
-            for place in range(token.source_start, token.source_end + 1):
-                depth -= code[place] == ")"
-                if code[place] in "()|~":
-                    marks.append((place, depth, code[place]))
-                depth += code[place] == "("
-    if depth:
-        raise ModelError("its brackets do not match")
-    return marks
+    def _symbol(self, variable: Variable) -> str:
+        symbol = self._symbols.setdefault(variable, f"_{len(self._symbols)}_")
+        self._variables.setdefault(symbol, variable)
+        return symbol
 
+    def _skeleton(self, text: str) -> list[str]:
+        """The formula's own operators, brackets and numbers, and a symbol for each variable."""
+        tokens = list(TOKEN.finditer(text))
+        depths = [0, *itertools.accumulate(_DEPTHS.get(token[0], 0) for token in tokens)]
+        if depths[-1] or min(depths) < 0:
+            raise ModelError("its brackets do not match")
+        skeleton, at = [], 0
+        while at < len(tokens):
+            first, start, at = tokens[at], at, at + 1
+            if not (first["word"] or first["quoted"] or first[0] == "{"):
+                skeleton.append("**" if first[0] == "^" else first[0])
+                continue
+            while at < len(tokens) and (
+                depths[at] > depths[start] or tokens[at][0] in "([." or tokens[at - 1][0] == "."
+            ):
+                at += 1
+            written = text[first.start() : tokens[at - 1].end()]
+            skeleton.append(self._symbol(Variable.read(written)))
+            if at < len(tokens) and tokens[at][0] in ("^", "**"):
+                raise ModelError(f"a power of {written} must be inside I(), as in I({written}^2)")
+        return skeleton
 
-def _left_side(code: str) -> tuple[Variable | None, dict[str, Variable]]:
-    if not code.strip():
-        return None, {}
-    bar = next((place for place, depth, token in _marks(code) if token == "|"), len(code))
-    outcomes = _algebra(code[:bar], intercept=False)
-    if len(outcomes) != 1 or len(outcomes[0]) != 1:
-        raise ModelError("it needs one outcome. Put arithmetic inside I(), as in 'I(a / b) ~ x'")
-    additions = {}
-    for variable, *rest in _algebra(code[bar + 1 :], intercept=False):
-        if rest or variable.function not in _ADDITIONS or len(variable.arguments) != 1:
-            raise ModelError("only trials(n), weights(w) and cens(c) may follow the outcome's bar")
-        additions[str(variable.function)] = variable.arguments[0]
-    return outcomes[0][0], additions
+    def _left_side(self, tokens: list[str]) -> tuple[Variable | None, dict[str, Variable]]:
+        if not tokens:
+            return None, {}
+        outcomes, after = _split(tokens, "|")
+        if len(outcomes) != 1 or outcomes[0] not in self._variables:
+            raise ModelError("it needs one outcome. Put arithmetic inside I(), as in I(a / b) ~ x")
+        outcome, additions = self._variables[outcomes[0]], dict[str, Variable]()
+        for call, *rest in self._algebra(after, intercept=False):
+            names = _ADDITIONS.get(str(call.function), ())
+            given = dict(zip(names, call.arguments, strict=False)) | call.keywords
+            if rest or not given or given.keys() - names or call.arguments[len(names) :]:
+                raise ModelError(
+                    "only trials(n), weights(w), cens(c, y2), se(s, sigma=TRUE) and trunc(lb, ub) "
+                    "may follow the outcome's bar"
+                )
+            additions |= given
+        if outcome.function == "cbind" and len(outcome.arguments) == 2:
+            outcome, failures = outcome.arguments
+            additions["trials"] = _total(outcome, failures)
+        elif outcome.function == "Surv" and len(outcome.arguments) == 2:
+            outcome, additions["event"] = outcome.arguments
+        return outcome, additions
 
+    def _right_side(self, tokens: list[str]) -> Terms:
+        terms = Terms()
+        for term in self._algebra(self._without_groups(tokens), intercept=True):
+            if not any(x in self._groups or x.function in (*SMOOTHS, "offset") for x in term):
+                terms.fixed.append(term)
+            elif len(term) > 1:
+                raise ModelError(
+                    "a varying effect, a smooth or an offset cannot be part of an interaction. For "
+                    "a smooth that differs by group, write s(x, by=g)"
+                )
+            elif (special := term[0]) in self._groups:
+                terms.varying += self._groups[special]
+            elif not special.arguments or (special.function == "offset" and special.arguments[1:]):
+                raise ModelError(f"{special.name} has the wrong number of predictors")
+            else:
+                (terms.offsets if special.function == "offset" else terms.smooths).append(special)
+        return terms
 
-def _right_side(code: str) -> Terms:
-    code, groups = _without_groups(code)
-    terms = Terms()
-    for term in _algebra(code, intercept=True):
-        special = [x for x in term if x.code in groups or x.function in (*SMOOTHS, "offset")]
-        if special and len(term) > 1:
-            raise ModelError(
-                "a varying effect, a smooth or an offset cannot be part of an interaction. For a "
-                "smooth that differs by group, write s(x, by=g)"
-            )
-        if not special:
-            terms.fixed.append(term)
-        elif term[0].code in groups:
-            terms.varying += groups[term[0].code]
-        elif not term[0].arguments or (term[0].function == "offset" and term[0].arguments[1:]):
-            raise ModelError(f"{term[0].name} has the wrong number of predictors")
-        else:
-            (terms.offsets if term[0].function == "offset" else terms.smooths).append(term[0])
-    return terms
-
-
-def _without_groups(code: str) -> tuple[str, dict[str, list[Varying]]]:
-    """The code with a name in the place of each `(terms | groups)`, and what each stands for."""
-    groups: dict[str, list[Varying]] = {}
-    while bars := [mark for mark in _marks(code) if mark[2] == "|"]:
-        marks, (bar, depth, _) = _marks(code), bars[0]
-        if not depth:
+    def _without_groups(self, tokens: list[str]) -> list[str]:
+        """The tokens with a symbol in the place of each `(terms | groups)`."""
+        stack: list[list[str]] = [[]]
+        for token in tokens:
+            if token == "(":
+                stack.append([])
+            elif token != ")":
+                stack[-1].append(token)
+            else:
+                inside = stack.pop()
+                has_bar = any(x in _BARS for x in inside)
+                stack[-1] += [self._varying(inside)] if has_bar else ["(", *inside, ")"]
+        if any(token in _BARS for token in stack[0]):
             raise ModelError("a varying effect needs brackets, as in (1 + x | g)")
-        start = max(at for at, level, _ in marks if at < bar and level < depth)
-        end = min(at for at, level, _ in marks if at > bar and level < depth)
-        correlated = code[bar + 1] != "|"
-        left, right = code[start + 1 : bar], code[bar + 1 + (not correlated) : end]
-        if any(token == "|" for _, _, token in _marks(right)):
+        return stack[0]
+
+    def _varying(self, tokens: list[str]) -> str:
+        bar, *more = (token for token in tokens if token in _BARS)
+        if more:
             raise ModelError("a varying effect has one bar, or two together")
-        terms, factors = _algebra(left, intercept=True), _algebra(right, intercept=False)
-        is_special = any(x.function in (*SMOOTHS, "offset", "mi") for t in terms for x in t)
-        if not terms or not factors or not all(factors) or is_special:
-            raise ModelError(f"({left}|{right}) needs plain terms before the bar, and groups after")
-        groups[name := f"_group_{len(groups)}_"] = [Varying(terms, g, correlated) for g in factors]
-        code = f"{code[:start]} {name} {code[end + 1 :]}"
-    return code, groups
+        left, right = _split(tokens, bar)
+        terms, groups = self._algebra(left, intercept=True), self._algebra(right, intercept=False)
+        variables = [x for term in terms + groups for x in term]
+        is_special = any(
+            x in self._groups or x.function in (*SMOOTHS, "offset", "mi") for x in variables
+        )
+        if not terms or not groups or not all(groups) or is_special:
+            raise ModelError(
+                f"({' '.join(tokens)}) needs plain terms before the bar, and groups after"
+            )
+        whole = column(self.spelt(f"({' '.join(tokens)})"))
+        self._groups[whole] = [Varying(terms, group, bar == "|") for group in groups]
+        return self._symbol(whole)
+
+    def _algebra(self, tokens: list[str], intercept: bool) -> list[Term]:
+        from formulaic.parser import DefaultFormulaParser
+
+        parsed: Any = DefaultFormulaParser(include_intercept=intercept).get_terms(" ".join(tokens))
+        terms = []
+        for term in parsed.root:
+            symbols = [factor.expr for factor in term.factors if factor.expr != "1"]
+            if strays := [x for x in symbols if x not in self._variables]:
+                raise ModelError(f"{strays[0]} cannot be part of a term. Put arithmetic inside I()")
+            terms.append(tuple(self._variables[symbol] for symbol in symbols))
+        # brms writes 0 + Intercept for an intercept that takes a prior as other coefficients do.
+        named = (column("Intercept"),)
+        return terms if () in terms else [() if term == named else term for term in terms]
 
 
-def _algebra(code: str, intercept: bool) -> list[Term]:
-    from formulaic.parser import DefaultFormulaParser
+def _split(tokens: list[str], separator: str) -> tuple[list[str], list[str]]:
+    at = tokens.index(separator) if separator in tokens else len(tokens)
+    return tokens[:at], tokens[at + 1 :]
 
-    parsed: Any = DefaultFormulaParser(include_intercept=intercept).get_terms(code.strip())
-    terms = []
-    for term in parsed.root:
-        factors = [x for x in term.factors if x.expr != "1"]
-        if any(x.eval_method.value == "literal" for x in factors):
-            raise ModelError("a number cannot be part of a term. Put arithmetic inside I()")
-        terms.append(tuple(Variable(x.expr, x.eval_method.value == "lookup") for x in factors))
-    return terms
+
+def _total(successes: Variable, failures: Variable) -> Variable:
+    """The trials of cbind(). Those of cbind(k, n - k) are n, which new rows have without k."""
+    match failures.tree:
+        case ast.BinOp(trials, ast.Sub(), taken) if ast.unparse(taken) == successes.code:
+            return Variable(ast.unparse(trials))
+    return Variable(ast.unparse(ast.BinOp(successes.tree, ast.Add(), failures.tree)))

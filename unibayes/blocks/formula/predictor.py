@@ -7,10 +7,11 @@ import numpy as np
 
 from unibayes.blocks.declaring import fitted, size_of
 from unibayes.blocks.formula.design import code
-from unibayes.blocks.formula.fixed_effects import Units, fixed_effects, suited
-from unibayes.blocks.formula.parsing import Term, Terms, Variable, Varying, name_of_term
+from unibayes.blocks.formula.evaluation import columns_in, evaluate
+from unibayes.blocks.formula.fixed_effects import Units, fixed_effects
+from unibayes.blocks.formula.parsing import Terms, Varying
 from unibayes.blocks.formula.scope import Factor, Numeric, Scope, storable
-from unibayes.blocks.formula.transforms import columns_in, evaluate
+from unibayes.blocks.formula.variable import Term, Variable, name_of_term
 from unibayes.blocks.hilbert_gp import gp
 from unibayes.blocks.imputation import imputed
 from unibayes.blocks.splines import spline
@@ -18,9 +19,11 @@ from unibayes.blocks.varying_effects import Covariance, covariance
 from unibayes.errors import ModelError, suggest
 from unibayes.graph import Value
 
-_OPTIONS = {"s": ("by", "k", "period"), "gp": ("box", "by", "k", "nu")}
-_PRIORS = {"s": ("sd",), "gp": ("amplitude", "lengthscale")}
+_OPTIONS = {"s": ("bs", "by", "k", "period"), "gp": ("box", "by", "k", "nu")}
+_IS_CYCLIC = {"tp": False, "cr": False, "ps": False, "cc": True, "cp": True}
+"""mgcv's bases. All penalise curvature, so they differ here only in whether their ends meet."""
 _MOST_VARYING = 50
+_MOST_LEVELS_TO_IMPUTE_BY = 200
 
 
 class Predictor(NamedTuple):
@@ -34,6 +37,15 @@ class Predictor(NamedTuple):
 
 def offset_of(terms: Terms, scope: Scope) -> Value:
     return sum(scope.numbers(variable.arguments[0]) for variable in terms.offsets)
+
+
+def lacking_contrasts(sides: list[Terms]) -> set[Variable]:
+    """The variables that, as factors, would somewhere have a coefficient for every level."""
+    found = {by for x in sides for smooth in x.smooths if (by := smooth.keywords.get("by"))}
+    for terms in [x.fixed for x in sides] + [part.terms for x in sides for part in x.varying]:
+        present = set(map(frozenset, terms))
+        found |= {x for term in present for x in term if term - {x} not in present}
+    return found
 
 
 def predictor(
@@ -72,13 +84,23 @@ def _with_straight_parts(terms: Terms) -> list[Term]:
     """The fixed terms, and those that a smooth's penalty would leave free."""
     fixed = {frozenset(term): term for term in terms.fixed}
     for smooth in terms.smooths:
-        is_open = smooth.function == "s" and "period" not in smooth.keywords
+        is_open = smooth.function == "s" and not _is_cyclic(smooth)
         parts: list[Term] = [(x,) for x in smooth.arguments if is_open]
         if by := smooth.keywords.get("by"):
             parts += [(by,), *((*part, by) for part in parts)]
         for part in parts:
             fixed.setdefault(frozenset(part), part)
     return list(fixed.values())
+
+
+def _is_cyclic(smooth: Variable) -> bool:
+    basis = getattr(smooth.keywords.get("bs", Variable("'tp'")).tree, "value", None)
+    if basis not in _IS_CYCLIC:
+        raise ModelError(
+            f"{smooth.name} takes a `bs` among {', '.join(_IS_CYCLIC)}. For a varying intercept "
+            "write (1 | g), and for a curve for each group s(x, by=g)."
+        )
+    return _IS_CYCLIC[basis] or "period" in smooth.keywords
 
 
 def _impute(fixed: list[Term], scope: Scope) -> None:
@@ -91,6 +113,11 @@ def _impute(fixed: list[Term], scope: Scope) -> None:
             raise ModelError(f"{variable.name} must hold one predictor, as in mi(x).")
         inner = variable.arguments[0]
         complete = code([(), *((x,) for x in variables if x.function != "mi")], scope)[1:]
+        if wide := [x for x in complete if max(x.cells, default=0) > _MOST_LEVELS_TO_IMPUTE_BY]:
+            raise ModelError(
+                f"{variable.name} is imputed from the other predictors, and {wide[0].name!r} has "
+                f"over {_MOST_LEVELS_TO_IMPUTE_BY} levels. Write it as (1 | {wide[0].name})."
+            )
         given = tuple(term.matrix(term.numbers).toarray() for term in complete if all(term.cells))
         numbers = scope.numbers(inner, missing_ok=True)
         values = imputed(scope.free(inner.name), numbers, given=given or None)
@@ -106,10 +133,12 @@ def _smooth(smooth: Variable, scope: Scope, prefix: str, units: Units) -> Value:
         if key not in _OPTIONS[kind]:
             raise ModelError(f"{smooth.name} has no option {key!r}. {suggest(key, _OPTIONS[kind])}")
     by = keywords.pop("by", None)
+    keywords.pop("bs", None)
     shown = [x.name for x in smooth.arguments] + ([f"by={by.name}"] if by else [])
     name = scope.free(f"{prefix}{kind}({', '.join(shown)})", ["_weight"])
-    options: dict[str, Any] = {key: evaluate(x, scope.table, name) for key, x in keywords.items()}
-    options |= {key: scope.priors.get(f"{name}_{key}") for key in _PRIORS[kind]}
+    options: dict[str, Any] = {
+        key: evaluate(x, scope.table, f"{name} {key}") for key, x in keywords.items()
+    }
     multiplier, size = None, 1.0
     if by and isinstance(variable := scope.variable(by), Factor):
         options["by"] = variable.levels[variable.codes]
@@ -118,6 +147,8 @@ def _smooth(smooth: Variable, scope: Scope, prefix: str, units: Units) -> Value:
         size = float(fitted(f"{name}_by_size", size_of(multiplier)))
     inputs = tuple(scope.numbers(x) for x in smooth.arguments)
     if kind == "s":
+        if _is_cyclic(smooth) and "period" not in options:  # As in mgcv, the data's ends meet.
+            options["period"] = float(fitted(f"{name}_period", np.ptp(inputs[0]) or 1))
         curve = spline(name, inputs, linear=False, scale=units.spread / size, **options)
     else:
         curve = gp(name, inputs, scale=units.spread / size, **options)
@@ -138,7 +169,6 @@ def _covariance(varying: Varying, scope: Scope, prefix: str, units: Units) -> Co
     if scope.free(name, ["_sd"]) != name:  # A second term of the same groups.
         name = f"{name}_{coded[-1].name}"
     name = scope.free(name, ["_sd", "_effect"])
-    sd = suited(f"{name}_sd", scope.priors.get(f"{name}_sd"), (count,) * (count > 1))
-    chol = suited(f"{name}_chol", scope.priors.get(f"{name}_chol"), (count, count))
+    sd, chol = (scope.priors.get(f"{name}_{part}") for part in ("sd", "chol"))
     columns = np.hstack([x.toarray() for x in matrices])
     return covariance(name, columns, labels, varying.correlated, units.spread, sd, chol)

@@ -5,145 +5,145 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
-
 from unibayes import dist, graph
 from unibayes import math as m
-from unibayes.blocks.declaring import declare, object_to_fitting
-from unibayes.blocks.formula.families import FAMILIES
-from unibayes.blocks.formula.fixed_effects import WIDTH, Units, suited
+from unibayes.blocks.declaring import declare, fitted, labels_of, object_to_fitting, priors_by_name
+from unibayes.blocks.formula.evaluation import columns_in
+from unibayes.blocks.formula.families import Likelihood
+from unibayes.blocks.formula.fixed_effects import WIDTH, Units
 from unibayes.blocks.formula.outcome import Response, read_response, units_of
-from unibayes.blocks.formula.parsing import FACTORS, Terms, Variable, name_of_term
-from unibayes.blocks.formula.predictor import Predictor, offset_of, predictor
+from unibayes.blocks.formula.over_groups import over_groups
+from unibayes.blocks.formula.parsing import Parsed, Terms, parse
+from unibayes.blocks.formula.predictor import Predictor, lacking_contrasts, offset_of, predictor
 from unibayes.blocks.formula.scope import Scope, storable
 from unibayes.blocks.formula.table import Table
+from unibayes.blocks.formula.variable import FACTORS, Variable, name_of_term
 from unibayes.dist import Distribution
-from unibayes.errors import ModelError, UnsupportedError, suggest
+from unibayes.errors import DataError, ModelError, suggest
 from unibayes.graph import Value
-from unibayes.language import Latent, deterministic, dim, observe
+from unibayes.language import Latent, deterministic, dim, index, observe
 from unibayes.language.recorder import current
 
 _GROUPS = ("given", "typical", "average")
-_NODES = 40
 
 
 @dataclass(frozen=True)
 class Regression:
     """A formula that has been read. Calling it declares its model."""
 
-    outcome: Variable
-    additions: Mapping[str, Variable]
-    terms: Terms
-    family: str
+    text: str
+    parsed: Parsed
+    likelihood: Likelihood
     parameters: Mapping[str, Terms]
     priors: Mapping[str, Distribution]
 
+    @property
+    def __name__(self) -> str:
+        return " ".join(self.text.split())
+
     def __call__(self, data: Any, *, groups: str | Mapping[str, str] = "given") -> None:
-        family, kinds = FAMILIES[self.family], self._kinds_of_groups(groups)
-        shown = self.outcome.arguments[0] if self.outcome.function in FACTORS else self.outcome
-        scope = Scope(Table(data), self.priors, storable(shown.name))
-        response = read_response(self.outcome, self.additions, family.kind, scope)
-        units = units_of(response, family.kind, offset_of(self.terms, scope), scope)
-
-        given: dict[str, Value] = {} if response.trials is None else {"trials": response.trials}
-        if family.kind == "categorical":
-            mean = self._logits(response, scope, kinds)
-        else:
-            is_ordinal = family.kind == "ordinal"
-            mean = predictor(self.terms, scope, "", units, kinds, hides_intercept=is_ordinal)
-            if is_ordinal:
-                given["cutpoints"] = _cutpoints(response, scope, mean.level)
-        for key, parameter in family.parameters.items():
-            if key not in self.parameters:
-                name = scope.free(key)
-                given[key] = declare(name, scope.priors.get(name), parameter.prior(units.spread))
-                continue
-            usual = Units(float(parameter.usual(units.spread)))
-            linked = predictor(self.parameters[key], scope, f"{key}_", usual, kinds)
-            _require_no_average(linked, f"of {key!r}")
-            given[key] = parameter.inverse_link(linked.value)
-
-        if mean.variance is None:
-            distribution = family.distribution(mean.value, **given)
-        else:
-            distribution = self._averaged(mean, given)
-        name, rows, upper = scope.outcome, scope.table.rows, response.upper
-        observe(name, distribution, response.values, shape=rows, upper=upper, weights=scope.weights)
+        table, (outcome, additions, terms, has_dot) = Table(data), self.parsed
+        assert outcome is not None
+        if has_dot:
+            terms = parse(self.text, _other_columns(table, [outcome, *additions.values()])).terms
+        sides = [terms, *self.parameters.values()]
+        name = (outcome.arguments[0] if outcome.function in FACTORS else outcome).name
+        scope = Scope(table, self.priors, storable(name), lacking_contrasts(sides))
+        with priors_by_name(scope.priors):
+            response = read_response(outcome, additions, self.likelihood.family.kind, scope)
+            self._declare(response, terms, scope, _kinds_of_groups(groups, sides))
         _require_priors_used(scope)
 
-    def _kinds_of_groups(self, groups: str | Mapping[str, str]) -> dict[str, str]:
-        sides = (self.terms, *self.parameters.values())
-        names = [name_of_term(x.group) for terms in sides for x in terms.varying]
-        asked = groups if isinstance(groups, Mapping) else dict.fromkeys(names or [""], groups)
-        for name, kind in asked.items():
-            if kind not in _GROUPS:
-                raise ModelError(f"`groups` cannot be {kind!r}. {suggest(kind, _GROUPS)}")
-            if name and name not in names:
-                raise ModelError(f"The formula has no grouping {name!r}. {suggest(name, names)}")
-            if name and kind != "given":
-                object_to_fitting(f"groups={kind!r} serves prediction. Fit without `groups=`.")
-        return {name: asked.get(name, "given") for name in names}
+    def _declare(
+        self, response: Response, terms: Terms, scope: Scope, kinds: Mapping[str, str]
+    ) -> None:
+        units = units_of(response, self.likelihood, offset_of(terms, scope), scope)
+        inputs = dict(response.inputs)
+        if self.likelihood.family.kind == "categorical":
+            linked = {
+                f"eta {i}": predictor(terms, scope, storable(f"{level}_"), units, kinds)
+                for i, level in enumerate(response.levels[1:])
+            }
+        elif self.likelihood.family.kind == "ordinal":
+            linked = {"eta": predictor(terms, scope, "", units, kinds, hides_intercept=True)}
+            inputs["cutpoints"] = _cutpoints(response, scope, linked["eta"].level)
+        else:
+            linked = {"eta": predictor(terms, scope, "", units, kinds)}
+        for key, parameter in self.likelihood.family.parameters.items():
+            if key in self.parameters:
+                usual = Units(float(parameter.usual(units.spread)))
+                side = predictor(self.parameters[key], scope, f"{key}_", usual, kinds)
+                linked[f"linked {key}"] = side
+            elif key != "scale" or response.has_scale:
+                inputs[key] = declare(scope.free(key), None, parameter.prior(units.spread))
 
-    def _logits(self, response: Response, scope: Scope, kinds: Mapping[str, str]) -> Predictor:
-        """A linear predictor for each level of the outcome, and 0 for the first."""
-        assert response.levels is not None
-        logits = [np.zeros(scope.table.rows)]
-        for level in response.levels[1:]:
-            linked = predictor(self.terms, scope, storable(f"{level}_"), Units(), kinds)
-            _require_no_average(linked, "of a categorical outcome")
-            logits.append(linked.value)
-        return Predictor(m.stack(logits, -1), None, 0.0)
+        name, rows, upper = scope.outcome, scope.table.rows, response.upper
+        law = self._law(inputs, linked, rows)
+        observe(name, law, response.values, shape=rows, upper=upper, weights=scope.weights)
 
-    def _averaged(self, mean: Predictor, given: Mapping[str, Value]) -> Distribution:
-        """The outcome's law over all groups: a mixture, by Gauss-Hermite quadrature."""
-        family = FAMILIES[self.family]
-        if self.family == "normal":
-            return dist.Normal(mean.value, m.sqrt(mean.variance + given["scale"] ** 2))
-        nodes, weights = np.polynomial.hermite_e.hermegauss(_NODES)
-        weights /= weights.sum()
-        eta = graph.as_expr(mean.value)[..., None] + m.sqrt(mean.variance)[..., None] * nodes
-        if family.kind == "ordinal":
-            codes = np.arange(len(given["cutpoints"]) + 1.0)
-            masses = m.exp(family.distribution(eta[..., None], **given).log_prob(codes))
-            return dist.Categorical(m.sum(masses * weights[:, None], -2))
-        by_node = {key: value[..., None] for key, value in given.items()}
-        return dist.Mixture(weights, family.distribution(eta, **by_node))
+    def _law(
+        self, given: Mapping[str, Value], linked: Mapping[str, Predictor], rows: int
+    ) -> Distribution:
+        inputs = {**given, **{key: x.value for key, x in linked.items()}}
+        variances = {key: x.variance for key, x in linked.items() if x.variance is not None}
+        law = self.likelihood(inputs)
+        if isinstance(law, dist.Normal) and list(variances) == ["eta"]:
+            return dist.Normal(law.loc, m.sqrt(law.scale**2 + variances["eta"]))
+        return over_groups(self.likelihood, inputs, variances, rows) if variances else law
+
+
+def _other_columns(table: Table, left: list[Variable]) -> list[str]:
+    """What `.` stands for: the columns of the fitted table that the left side does not read."""
+    used = {name for variable in left for name in columns_in(variable, table)}
+    index(". column", names := [name for name in table if name not in used])
+    if not (count := int(fitted(". columns", len(names)))):
+        raise DataError("The table has no other column for `.` to stand for.")
+    return labels_of(". column")[:count].tolist()
+
+
+def _kinds_of_groups(groups: str | Mapping[str, str], sides: list[Terms]) -> dict[str, str]:
+    names = [name_of_term(x.group) for terms in sides for x in terms.varying]
+    asked = groups if isinstance(groups, Mapping) else dict.fromkeys(names or [""], groups)
+    for name, kind in asked.items():
+        if kind not in _GROUPS:
+            raise ModelError(
+                f"`groups` cannot be {kind!r}. {suggest(kind, _GROUPS)} For a new group, give its "
+                "rows a label that the fit has not seen."
+            )
+        if name and name not in names:
+            raise ModelError(f"The formula has no grouping {name!r}. {suggest(name, names)}")
+        if name and kind != "given":
+            object_to_fitting(f"groups={kind!r} serves prediction. Fit without `groups=`.")
+    return {name: asked.get(name, "given") for name in names}
 
 
 def _cutpoints(response: Response, scope: Scope, level: Value) -> Value:
     """Cutpoints for the centred linear predictor. Those on the user's scale are `level` higher."""
-    assert response.levels is not None
-    levels = [*response.levels, *["?"] * (2 - len(response.levels))]  # New rows may show fewer.
     axis, name = f"{scope.outcome}_cut", scope.free("cutpoints")
-    dim(axis, [f"{low}|{high}" for low, high in itertools.pairwise(levels)])
+    dim(axis, [f"{low}|{high}" for low, high in itertools.pairwise(response.levels)])
     shift = m.sum(level)
     is_centred = graph.is_symbolic(shift) and name not in scope.priors
     own = f"{name}_centred" if is_centred else name
-    prior = suited(own, scope.priors.get(own), (len(levels) - 1,))
-    cutpoints = declare(own, prior, dist.Normal(0, 2 * WIDTH), dims=axis, ordered=True)
+    cutpoints = declare(own, None, dist.Normal(0, 2 * WIDTH), dims=axis, ordered=True)
     if not is_centred:
         return cutpoints - shift if graph.is_symbolic(shift) else cutpoints
     deterministic(name, cutpoints + shift, dims=axis)
     return cutpoints
 
 
-def _require_no_average(linked: Predictor, whose: str) -> None:
-    if linked.variance is not None:
-        raise UnsupportedError(
-            f"The varying effects {whose} cannot be averaged over. Predict copies of each row "
-            "under new labels of the groups, and average those."
-        )
-
-
 def _require_priors_used(scope: Scope) -> None:
     """Refuse a prior that no latent has taken, rather than leave a default in its place."""
-    recorder = current("formula")
-    latents = [x for x in recorder.sites.values() if isinstance(x, Latent)]
-    taken = {x.name for x in latents if not x.has_default_prior}
-    names = {x.name for x in latents if x.has_default_prior or x.name in scope.priors}
+    sites = current("formula").sites
+    latents = [x for x in sites.values() if isinstance(x, Latent)]
+    # A latent whose prior holds others, as a group's effects' does, is structure and takes none.
+    taken = {
+        x.name for x in latents if not (x.has_default_prior or graph.variables(x.expressions()))
+    }
+    names = {x.name for x in latents if x.has_default_prior}
     names |= {name.removesuffix("_centred") for name in names}
-    for name in scope.priors.keys() - taken:
+    for name in scope.priors:
         advice = suggest(name, names - {name})
-        if name in names:
+        if name in sites:
             advice = f"It follows from others, so give them priors instead. {advice}"
-        object_to_fitting(f"The formula cannot take a prior for {name!r}. {advice}")
+        if name not in taken:
+            object_to_fitting(f"The formula cannot take a prior for {name!r}. {advice}")

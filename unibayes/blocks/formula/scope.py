@@ -8,9 +8,9 @@ import numpy as np
 import pandas as pd
 
 from unibayes.blocks.declaring import fitted, labels_of, named, object_to_fitting
-from unibayes.blocks.formula.parsing import Variable
-from unibayes.blocks.formula.table import Table, is_numeric, plain
-from unibayes.blocks.formula.transforms import columns_in, evaluate
+from unibayes.blocks.formula.evaluation import columns_in, evaluate
+from unibayes.blocks.formula.table import Table, is_numeric, plain, whole_if_possible
+from unibayes.blocks.formula.variable import Variable
 from unibayes.dist import Distribution
 from unibayes.errors import DataError
 from unibayes.graph import Value
@@ -53,8 +53,14 @@ def storable(name: str) -> str:
 
 
 class Scope:
-    def __init__(self, table: Table, priors: Mapping[str, Distribution], outcome: str) -> None:
-        self.table, self.outcome = table, outcome
+    def __init__(
+        self,
+        table: Table,
+        priors: Mapping[str, Distribution],
+        outcome: str,
+        lacking_contrasts: Collection[Variable],
+    ) -> None:
+        self.table, self.outcome, self._lacking_contrasts = table, outcome, lacking_contrasts
         self.priors = {storable(name): prior for name, prior in priors.items()}
         self.weights: np.ndarray | None = None
         self.variables: dict[Variable, Factor | Numeric] = {}
@@ -76,20 +82,25 @@ class Scope:
 
     def value(self, variable: Variable, *, missing_ok: bool = False) -> Any:
         """A Series, or a matrix of numbers."""
-        for name in () if missing_ok else columns_in(variable, self.table):
-            _require_complete(self.table[name], f"The column {name!r}")
+        sources = [self.table[name] for name in columns_in(variable, self.table)]
+        for source in () if missing_ok else sources:
+            _require_complete(source, f"The column {source.name!r}")
         if variable not in self._values:
             value = evaluate(variable, self.table, storable(variable.name))
-            if np.shape(value)[:1] != (self.table.rows,) or np.ndim(value) > 2:
+            if np.shape(value)[:1] != (self.table.rows,) or np.ndim(value) > 2 - missing_ok:
                 raise DataError(
                     f"{variable.name} must give a value for each of the {self.table.rows} rows, "
                     f"not the shape {np.shape(value)}."
                 )
             is_column = np.ndim(value) == 1
             self._values[variable] = plain(value, variable.name) if is_column else value
+        if missing_ok:
+            _require_same_gaps(self._values[variable], sources)
         return self._values[variable]
 
-    def numbers(self, variable: Variable, *, missing_ok: bool = False) -> np.ndarray:
+    def numbers(
+        self, variable: Variable, *, missing_ok: bool = False, infinite_ok: bool = False
+    ) -> np.ndarray:
         value = self.value(variable, missing_ok=missing_ok)
         if isinstance(value, pd.Series) and value.dtype.kind == "O":
             is_text = value.astype(object).map(lambda x: isinstance(x, str)).to_numpy(bool)
@@ -98,7 +109,7 @@ class Scope:
                 raise DataError(f"{variable.name!r} must be numbers, but is {value[row]!r}{where}.")
         array = as_array(value, variable.name).astype(float)
         if not missing_ok:
-            require_finite(array, repr(variable.name))
+            require_finite(array, repr(variable.name), infinite_ok=infinite_ok)
         return named(array, variable.name)
 
     def variable(self, variable: Variable) -> Factor | Numeric:
@@ -123,12 +134,13 @@ class Scope:
         _require_complete(value, variable.name)
         if isinstance(value.dtype, pd.CategoricalDtype):
             return value.cat.remove_unused_categories()
-        is_whole = value.dtype.kind == "f" and ((value % 1 == 0) & (value.abs() < 2**53)).all()
-        return value.astype(np.int64) if is_whole else value
+        return whole_if_possible(value)
 
     def _predictor(self, variable: Variable) -> Factor | Numeric:
         name, value = self.free(variable.name, ["_levels"]), self.value(variable)
         is_labels = isinstance(value, pd.Series) and not is_numeric(value)
+        # A truth value is 0 or 1, except where R would give it a coefficient for each.
+        is_labels |= value.dtype.kind == "b" and variable in self._lacking_contrasts
         if is_labels and value.dtype.kind in "mM":
             raise DataError(
                 f"{variable.name!r} holds dates or durations. Convert them to numbers of a unit, "
@@ -153,8 +165,6 @@ class Scope:
                 f"{variable.name!r} has the one level {levels.tolist()[0]!r}, so its effect cannot "
                 "be estimated. Leave it out of the formula."
             )
-        if (first := value.attrs.get("reference")) is not None and not (labels == first).any():
-            object_to_fitting(f"No row of {variable.name} has the reference level {first!r}.")
         return Factor(name, codes, levels)
 
 
@@ -164,6 +174,19 @@ def _require_complete(values: pd.Series, subject: str) -> None:
         raise DataError(
             f"{subject} is missing a value{locate(is_missing)[1]} ({is_missing.sum()} in all). No "
             f"row is dropped silently: drop those rows yourself, or {remedy}."
+        )
+
+
+def _require_same_gaps(values: pd.Series, sources: list[pd.Series]) -> None:
+    """Refuse code that drops a row unseen, as log(-1) does, or makes one up, as NaN > 0 does."""
+    is_missing = values.isna().to_numpy()
+    is_changed = is_missing != np.any([source.isna() for source in sources], 0)
+    if is_changed.any():
+        (row,), where = locate(is_changed)
+        given = ", ".join(f"{source.name!r} is {source[row]}" for source in sources)
+        raise DataError(
+            f"{values.name} is {values[row]}{where}, where {given}. It must be missing just where "
+            "they are. Compute it as a column of the table, or drop such rows."
         )
 
 

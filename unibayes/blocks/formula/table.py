@@ -1,7 +1,7 @@
 """The columns of a user's table, whichever library holds it. A name is only ever looked up."""
 
 import numbers
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from decimal import Decimal
 from typing import Any
 
@@ -32,6 +32,9 @@ class Table:
 
     def __contains__(self, name: str) -> bool:
         return name in self._keys
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._keys)
 
     def __getitem__(self, name: str) -> pd.Series:
         if name not in self._keys:
@@ -81,6 +84,14 @@ def _refuse_text_among_numbers(series: pd.Series, kinds: set[type]) -> None:
             f"The column {series.name!r} holds numbers, and the text {series[row]!r}{where}. "
             "Make it all numbers, or all text if these are labels."
         )
+
+
+def whole_if_possible(labels: pd.Series) -> pd.Series:
+    """Labels such as 3.0 as 3, which is what they were before a missing one made them floats."""
+    seen = labels.dropna()
+    if labels.dtype.kind != "f" or not ((seen % 1 == 0) & (seen.abs() < 2**53)).all():
+        return labels
+    return labels.astype(np.int64) if len(seen) == len(labels) else labels.astype("Int64")
 
 
 def is_numeric(values: Any) -> bool:

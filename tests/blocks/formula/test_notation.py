@@ -1,0 +1,124 @@
+"""R's spellings, against the same columns computed beforehand."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from scipy.interpolate import BSpline
+
+import unibayes as ub
+from support.regressions import at_random, linear_predictor, table
+from unibayes import dist
+
+DATA = table(30).assign(flag=lambda d: d.z > -2, day=pd.date_range("2020-01-20", periods=30))
+
+
+def columns_of(side):
+    """The design matrix that a formula's latents span."""
+    model = ub.formula(f"y ~ {side}")(DATA)
+    assert not model.objections
+    zeros = {x.name: np.zeros(x.shape) for x in model.latents}
+    units = [
+        zeros | {x.name: unit.reshape(x.shape)}
+        for x in model.latents[:-1]
+        for unit in np.eye(x.value.size)
+    ]
+    return np.transpose([linear_predictor(model, unit) + 0 * DATA.x for unit in units])
+
+
+def assert_same_span(a, b):
+    assert a.shape[1] == np.linalg.matrix_rank(b) == np.linalg.matrix_rank(np.hstack([a, b]), 1e-8)
+
+
+@pytest.mark.parametrize(
+    ("text", "column"),
+    [
+        ("I((x - mean(x))^2 * sd(z))", (DATA.x - DATA.x.mean()) ** 2 * DATA.z.std()),
+        ("{x * 2}", DATA.x * 2),
+        ("log(w, 2)", np.log2(DATA.w)),
+        ("scale(x)", (DATA.x - DATA.x.mean()) / DATA.x.std()),
+        ("scale(x, scale = FALSE)", DATA.x - DATA.x.mean()),
+        ("pmax(x - 3, 0)", (DATA.x - 3).clip(0)),
+        (
+            "ifelse(x > 3 & z < -2 | !flag, w, 0)",
+            DATA.w * ((DATA.x > 3) & (DATA.z < -2) | ~DATA.flag),
+        ),
+        ('as.numeric(a %in% c("a0", "a2"))', DATA.a != "a1"),
+        ("I(w %% 2)", DATA.w % 2),
+        ("day.dt.month", DATA.day.dt.month),
+        ("np.log(w).clip(0, 1)", np.log(DATA.w).clip(0, 1)),
+    ],
+)
+def test_a_coefficient_has_the_name_and_the_column_as_written(text, column):
+    model = ub.formula(f"y ~ {text}")(DATA)
+    values = at_random(model)
+    expected = values["Intercept"] + values[text] * column
+    np.testing.assert_allclose(linear_predictor(model, values), expected)
+
+
+def dummies(labels):
+    return pd.get_dummies(labels).to_numpy(float)
+
+
+POWERS = np.vander(DATA.x, 4)
+
+
+@pytest.mark.parametrize(
+    ("side", "expected"),
+    [
+        ("poly(x, 3)", POWERS),
+        ("poly(x, 3, raw = TRUE)", POWERS),
+        ("bs(x, knots = c(3))", np.column_stack([POWERS, (DATA.x - 3).clip(0) ** 3])),
+        ("cut(w, c(0, 2, 4, 5))", dummies(np.digitize(DATA.w, [2, 4]))),
+        ("as.factor(round(w))", dummies(DATA.w.round())),
+        ("0 + flag", dummies(DATA.flag)),
+        ("0 + x:flag", dummies(DATA.flag) * DATA[["x"]].to_numpy()),
+        ("0 + Intercept + x", POWERS[:, 2:]),
+        ("-1 + `x` + x", POWERS[:, 2:3]),
+        ("b %in% a + a", dummies(DATA.a + DATA.b)),
+        (". - day - g - a - b - flag", DATA[["x", "z", "w"]].assign(one=1).to_numpy()),
+    ],
+)
+def test_terms_span_what_they_do_in_r(side, expected):
+    assert_same_span(columns_of(side), expected)
+
+
+def test_natural_splines_are_the_cubic_ones_with_straight_ends():
+    from scipy.linalg import null_space
+
+    knots = np.pad(np.quantile(DATA.x, np.linspace(0, 1, 5)), 3, "edge")
+    cubic = BSpline(knots, np.eye(7), 3)
+    assert_same_span(
+        columns_of("ns(x, df = 4)"), cubic(DATA.x) @ null_space(cubic(knots[[0, -1]], 2))
+    )
+
+
+def test_polynomials_are_scaled_as_in_r():
+    model = ub.formula("y ~ poly(x, 2)")({"x": [1, 2, 3], "y": [1, 5, 2]})
+    values = {"Intercept_centred": 0, "poly(x, 2)": [1, 10], "scale": 1}
+    expected = np.array([-1, 0, 1]) / 2**0.5 + 10 * np.array([1, -2, 1]) / 6**0.5
+    np.testing.assert_allclose(linear_predictor(model, values), expected)
+
+
+@pytest.mark.parametrize(
+    "term", ["relevel(a, ref = 'a1')", "factor(a, levels = c('a1', 'a0', 'a2'))"]
+)
+def test_a_reference_level(term):
+    model = ub.formula(f"y ~ {term}")(DATA)
+    assert model.coords[model.latents[1].dims[0]].tolist() == ["a0", "a2"]
+
+
+def test_a_cyclic_basis_joins_the_ends_of_the_data():
+    model = ub.formula("y ~ s(x, bs = 'cc')")(DATA)
+    curve = linear_predictor(model, at_random(model))
+    assert curve[DATA.x.argmin()] == pytest.approx(curve[DATA.x.argmax()])
+
+
+def test_every_default_that_is_printed_can_be_replaced_by_its_name():
+    data = DATA.assign(z=DATA.z.mask(DATA.index == 3))
+    text, options = "y ~ a * x + mi(z) + s(w) + gp(x) + (1 + x | g)", {"scale": "~ (1 | b)"}
+    defaults = [x for x in ub.formula(text, **options)(data).latents if x.has_default_prior]
+    priors = {x.name: x.prior if x.prior.event_shape else dist.HalfNormal(7) for x in defaults}
+    model = ub.formula(text, priors=priors, **options)(data)
+    assert not model.objections
+    assert "(default)" not in repr(model)
+    assert all(model.latent(name).prior == prior for name, prior in priors.items())
