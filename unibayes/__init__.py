@@ -16,6 +16,7 @@ from unibayes.analysis.decision.confidence_intervals import confidence_interval
 from unibayes.analysis.decision.credible_intervals import interval
 from unibayes.analysis.decision.decide import decide
 from unibayes.analysis.decision.estimators import estimate
+from unibayes.analysis.effects.effects import effects
 from unibayes.analysis.evidence.bayes_factor import bayes_factor, evidence
 from unibayes.analysis.evidence.bic import bic
 from unibayes.analysis.prediction.predict import predict
@@ -83,6 +84,7 @@ __all__ = [
     "diagnose",
     "dim",
     "dist",
+    "effects",
     "estimate",
     "evidence",
     "export",
