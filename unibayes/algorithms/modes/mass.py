@@ -53,6 +53,9 @@ def weigh(density: LogDensity, x: np.ndarray, variances: np.ndarray) -> Mode:
         value, is_firm = values[-1], False
         precision = (slopes[size:-1] - slopes[:size]) @ root / (2 * _PROBE)
         is_outside = ~np.isfinite(values[:size] + values[size:-1] + precision.sum(1))
+        # A fall that the slopes do not explain means that the probes stepped over a spike.
+        falls = value - (values[:size] + values[size:-1]) / 2
+        is_outside |= falls > 1 + 2 * _PROBE**2 * np.abs(precision.diagonal())
         if is_outside.any():
             root = root * np.where(is_outside, 0.1, 1)
             continue
