@@ -121,12 +121,14 @@ class Checkpoint:
     def begin(self, seed: int, origin: Arrays) -> None:
         """Create the file."""
         texts = {"seed": str(seed), "description": json.dumps(self._description)}
+        run = _packed({**self.plan, **origin, **texts})
         with self._explained("written"), self._transaction() as db:
             db.execute(f"PRAGMA application_id = {_APPLICATION}")
             db.execute(f"PRAGMA user_version = {FORMAT_VERSION}")
             for table in _TABLES:
                 db.execute(table)
-            db.execute("INSERT INTO run VALUES (?)", [_packed({**self.plan, **origin, **texts})])
+            db.execute("INSERT INTO run VALUES (?)", [run])
+        self._run = _unpacked(run)
 
     def save(self, chain: int, snapshot: Snapshot) -> bool:
         """Whether the update was written. If not it warns: the draws in memory are still good."""
