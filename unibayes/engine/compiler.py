@@ -7,6 +7,7 @@ import numpy as np
 
 from unibayes.engine.registry import REGISTRY
 from unibayes.graph import Expr
+from unibayes.graph.evaluate import use_for_long_loops
 from unibayes.language import Model
 
 
@@ -57,6 +58,9 @@ def native_compiler() -> Compiler:
     backend = REGISTRY.get("native")
     assert isinstance(backend, Compiler)
     return backend
+
+
+use_for_long_loops(lambda inputs, outputs: native_compiler().program(inputs, outputs))
 
 
 def compiled_density(model: Model) -> Callable[[np.ndarray], np.ndarray]:

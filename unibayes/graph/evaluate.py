@@ -7,19 +7,29 @@ many draws. This is the reference that each back end's lowering is tested agains
 import math
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from unibayes.graph.elementwise import ELEMENTWISE, LOGICAL
-from unibayes.graph.expr import Expr
+from unibayes.graph.expr import Expr, variable
 from unibayes.graph.loops import Loop
 from unibayes.graph.ode import Ode
 from unibayes.graph.shapes import as_slice
-from unibayes.graph.traverse import interpret, topological
+from unibayes.graph.traverse import interpret, substitute, topological
 
 Array = np.ndarray
+Evaluator = Callable[[Mapping[Expr, Array], int], list[Array]]
+Compiler = Callable[[Sequence[Expr], Sequence[Expr]], Callable[[Array], Array]]
 _ELEMENTS_PER_CHUNK = 2**18
+_MOST_LOOP_OPERATIONS = 100_000  # NumPy takes about as long over these as compiling does.
+_compilers: list[Compiler] = []
+
+
+def use_for_long_loops(compiler: Compiler) -> None:
+    """Give the evaluator a compiler, which the tier of the graph cannot import."""
+    _compilers[:] = [compiler]
 
 
 def evaluate(outputs: Sequence[Expr], point: Mapping[Expr, Any] | None = None) -> list[Array]:
@@ -31,11 +41,42 @@ def evaluate(outputs: Sequence[Expr], point: Mapping[Expr, Any] | None = None) -
 
 def evaluate_many(outputs: Sequence[Expr], points: Mapping[Expr, Array], count: int) -> list[Array]:
     """The values at `count` points, which lie along a first axis, in chunks of bounded memory."""
-    order = topological(outputs, stop=points)
+    return evaluator(outputs, list(points), count)(points, count)
+
+
+def evaluator(outputs: Sequence[Expr], inputs: Sequence[Expr], count: int) -> Evaluator:
+    """`evaluate_many` as a function of the points, of which there will be `count` in all."""
+    order = topological(outputs, stop=set(inputs))
     widest = max((node.size for node in order if node.op != "constant"), default=1)
     chunk = max(1, _ELEMENTS_PER_CHUNK // max(widest, 1))
     if any(node.op in ("scan", "odeint") for node in order):
         chunk *= 16  # A loop pays Python's overhead at each step of each chunk.
+    by_numpy = partial(_in_chunks, outputs, order, chunk)
+    # Both the steps and the chunks grow with a series, so NumPy's time would be quadratic.
+    loops = [node.detail for node in order if node.op == "scan"]
+    operations = sum(x.length * len(topological(x.updates + x.outputs)) for x in loops)
+    is_long = operations * -(-count // chunk) > _MOST_LOOP_OPERATIONS
+    if not (is_long and _compilers) or any(node.op == "variable" for node in order):
+        return by_numpy
+    used = {*outputs, *(arg for node in order for arg in node.args)}
+    fresh = {x: variable("input", x.shape) for x in inputs if x in used and x.size}
+    program = _compilers[0](list(fresh.values()), substitute(outputs, fresh))
+    ends = np.cumsum([x.size for x in outputs])
+
+    def compiled(points: Mapping[Expr, Array], count: int) -> list[Array]:
+        columns = [np.broadcast_to(points[x], (count, *x.shape)).reshape(count, -1) for x in fresh]
+        rows = np.hstack([np.zeros((count, 0)), *columns])
+        if not np.isfinite(rows).all():  # Compiled code takes its inputs to be finite.
+            return by_numpy(points, count)
+        parts = np.split(program(rows), ends[:-1], axis=1)
+        return [part.reshape(count, *x.shape) for part, x in zip(parts, outputs, strict=True)]
+
+    return compiled
+
+
+def _in_chunks(
+    outputs: Sequence[Expr], order: list[Expr], chunk: int, points: Mapping[Expr, Array], count: int
+) -> list[Array]:
     fixed = {node: _constant(node) for node in order if node.op == "constant"}
     results = [np.empty((count, *node.shape)) for node in outputs]
     with np.errstate(all="ignore"):

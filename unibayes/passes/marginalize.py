@@ -2,11 +2,12 @@
 
 import dataclasses
 from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
 from typing import Self
 
 import numpy as np
 
-from unibayes import graph
+from unibayes import dist, graph
 from unibayes.density import term_of
 from unibayes.density.terms import count_observations
 from unibayes.errors import UnsupportedError
@@ -18,8 +19,11 @@ from unibayes.passes.conjugacy.discrete import Discrete, spans_of
 from unibayes.passes.conjugacy.elements import blame, children, used_by
 from unibayes.passes.fix import hold_fixed
 from unibayes.passes.rewrite import Rewrite, Values
+from unibayes.passes.series.gaussian_states import GaussianStates, has_series
+from unibayes.passes.series.hidden_chain import HiddenChain
+from unibayes.passes.series.innovations import is_gaussian
 
-Step = Continuous | Discrete
+Step = Continuous | Discrete | GaussianStates | HiddenChain
 _DRAWS_OF_NO_LATENTS = 4000
 
 
@@ -55,7 +59,8 @@ class Integral(Factor):
 def marginalize(model: Model, names: str | Iterable[str]) -> Model:
     """A new model in which the named latents are integrated out exactly, constants included.
 
-    They may be conjugate, linear Gaussian, or discrete with finitely many values. The new model
+    They may be conjugate, linear Gaussian, or discrete with finitely many values. A series goes by
+    the Kalman filter or the forward algorithm, in time that is linear in its length. The new model
     is still one of the same outcomes: it can be compared, cross-validated and used to predict.
     `ub.recover` draws the latents, and the deterministics that use them, back into its fit.
 
@@ -79,11 +84,10 @@ def eliminate(model: Model, names: str | Iterable[str]) -> Marginal:
         # Continuous ones go first: a sum over a discrete latent would hide their conjugacy.
         if continuous := [latent for latent in latents if not latent.is_discrete]:
             _require_whole(model, continuous)
-            steps.append(Continuous(model, continuous))
-            model = _without(model, steps[-1])
+            steps, model = _without_continuous(model, continuous)
         for latent in reversed(latents):
             if latent.is_discrete:
-                steps.append(Discrete(model, latent))
+                steps.append(_discrete_step(model, model.latent(latent.name)))
                 model = _without(model, steps[-1])
     except UnsupportedError as error:
         listed = ", ".join(repr(latent.name) for latent in latents)
@@ -94,6 +98,40 @@ def eliminate(model: Model, names: str | Iterable[str]) -> Marginal:
         fields = {field.name: getattr(model, field.name) for field in dataclasses.fields(Model)}
         model = Marginalized(**fields, whole=original)
     return Marginal(original, model, steps)
+
+
+def _without_continuous(model: Model, latents: list[Latent]) -> tuple[list[Step], Model]:
+    """By the Kalman filter where there is a series, and failing that as one conjugate system."""
+    normal, refusal = [x for x in latents if is_gaussian(x.prior)], None
+    if has_series(model, normal):
+        try:
+            _require_whole(model, normal)
+            steps: list[Step] = [GaussianStates(model, normal)]
+            rest = _without(model, steps[0])
+            if others := [x for x in latents if x not in normal]:
+                steps.append(Continuous(rest, others))
+                rest = _without(rest, steps[1])
+        except UnsupportedError as error:
+            refusal = error
+        else:
+            return steps, rest
+    try:
+        step = Continuous(model, latents)
+    except UnsupportedError as error:
+        raise refusal or error from None
+    return [step], _without(model, step)
+
+
+def _discrete_step(model: Model, latent: Latent) -> Step:
+    """A chain is tried first for a series, and last for any other latent."""
+    ways: list[type[Discrete | HiddenChain]] = [Discrete, HiddenChain]
+    first, second = ways[::-1] if isinstance(latent.prior, dist.Markov) else ways
+    try:
+        return first(model, latent)
+    except UnsupportedError:
+        with suppress(UnsupportedError):
+            return second(model, latent)
+        raise
 
 
 def whole_model(model: Model) -> Model:

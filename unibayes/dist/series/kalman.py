@@ -6,9 +6,8 @@
 Nothing is inverted, so a state may have parts that no noise reaches. The covariances do not depend
 on y, and have a loop of their own.
 
-Smoothing needs no second algorithm. The noise is standard normal, so its posterior mean is the
-gradient of the log likelihood in its prior mean; and the same gradient turns a draw from the prior
-into one from the posterior (Durbin and Koopman 2002).
+The smoother's backward pass is the gradient of the log likelihood in the pushes. With noise added
+to the pushes and to y, the smoothed mean is a draw from the posterior (Durbin and Koopman 2002).
 """
 
 from typing import NamedTuple
@@ -37,53 +36,55 @@ class StateSpace(NamedTuple):
 
     def forecasts(self, y: Expr) -> tuple[Expr, Expr]:
         """The mean and variance of each y, given the earlier ones that were seen."""
-        gains, variances = self._gains()
-
-        def step(carries: Exprs, rows: Exprs) -> tuple[Exprs, Exprs]:
-            transition, push, loading, gain, value = rows
-            state = times_vector(transition, carries[0]) + push
-            mean = (loading * state).sum(-1)
-            return [state + gain * (value - mean)[..., None]], [mean]
-
-        rows = [self.transition, self.push, self.loading, gains, y]
-        return graph.scan(step, [graph.zeros_like(self.push[0])], rows, len(y))[1][0], variances
+        _, gains, variances = self._covariances()
+        return self._means(gains, y)[1], variances
 
     def log_terms(self, y: Expr) -> Expr:
         """The log density of each y, given the earlier ones that were seen."""
         mean, variance = self.forecasts(y)
         return -0.5 * ((y - mean) * (y - mean) / variance + m.log(variance) + LOG_TAU)
 
-    def signal(self, noise: Expr) -> Expr:
-        """loading · state at each step, for given noise."""
+    def posterior(self, y: Expr, noise: Expr, error: Expr) -> tuple[Expr, Expr]:
+        """A draw of the states given y, and what to add to `noise` for the same draw of that.
 
-        def step(carries: Exprs, rows: Exprs) -> tuple[Exprs, Exprs]:
-            transition, push, loading = rows
-            state = times_vector(transition, carries[0]) + push
-            return [state], [(loading * state).sum(-1)]
+        `noise` and `error` are standard normal, with one `error` for each y.
+        """
+        push, y = self.pushed(noise), y + m.sqrt(self.variance) * error
+        covs, gains, variances = self._covariances()
+        states, means = self._replace(push=push)._means(gains, y)
+        (pull,) = graph.pullback(
+            [(means, graph.times(self.is_seen, (y - means) / variances))], [push]
+        )
+        return states + times_vector(covs, pull), times_vector(self.factor.mT, pull)
 
-        rows = [self.transition, self._pushed(noise), self.loading]
-        return graph.scan(step, [graph.zeros_like(self.push[0])], rows, len(noise))[1][0]
-
-    def posterior_noise(self, y: Expr, noise: Expr, error: Expr) -> Expr:
-        """A draw of the noise given y, from standard normal variables for it and for y's errors."""
-        centred = self._replace(push=self._pushed(noise))
-        terms = centred.log_terms(y + m.sqrt(self.variance) * error)
-        return noise + graph.gradient(m.where(self.is_seen, terms, 0.0), [noise])[0]
-
-    def _pushed(self, noise: Expr) -> Expr:
+    def pushed(self, noise: Expr) -> Expr:
         return self.push + times_vector(self.factor, noise)
 
-    def _gains(self) -> tuple[Expr, Expr]:
+    def _means(self, gains: Expr, y: Expr) -> Exprs:
+        """Of each state and each y, given the steps before."""
+
+        def step(carries: Exprs, rows: Exprs) -> tuple[Exprs, Exprs]:
+            transition, push, loading, gain, value = rows
+            state = times_vector(transition, carries[0]) + push
+            mean = (loading * state).sum(-1)
+            return [state + gain * (value - mean)[..., None]], [state, mean]
+
+        rows = [self.transition, self.push, self.loading, gains, y]
+        return graph.scan(step, [graph.zeros_like(self.push[0])], rows, len(y))[1]
+
+    def _covariances(self) -> Exprs:
+        """Each state's covariance given the steps before, the gains, and the variances of y."""
+
         def step(carries: Exprs, rows: Exprs) -> tuple[Exprs, Exprs]:
             transition, shocks, loading, variance, is_seen = rows
             cov = predicted(carries[0], transition, shocks)
-            cov, gain, total = corrected(cov, loading, variance, is_seen)
-            return [cov], [gain, total]
+            following, gain, total = corrected(cov, loading, variance, is_seen)
+            return [following], [cov, gain, total]
 
         shocks = self.factor @ self.factor.mT
         rows = [self.transition, shocks, self.loading, self.variance, self.is_seen]
-        gains, variances = graph.scan(step, [graph.zeros_like(shocks[0])], rows, len(shocks))[1]
-        return gains, variances
+        start = graph.broadcast(graph.constant(0.0), shocks.shape[1:])
+        return graph.scan(step, [start], rows, len(shocks))[1]
 
 
 def times_vector(matrix: Expr, x: Expr) -> Expr:

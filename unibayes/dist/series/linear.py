@@ -72,7 +72,7 @@ class LinearSeries(NamedSeries):
         space, centre = self._state_space(is_seen), self._centre()
         noise, error = graph.variable("noise", space.noise_shape), graph.variable("error", x.shape)
         mean, variance = space.forecasts(x - centre)
-        filled = space.signal(space.posterior_noise(x - centre, noise, error))
+        filled = (space.loading * space.posterior(x - centre, noise, error)[0]).sum(-1)
         draw = centre + m.where(is_seen, mean + m.sqrt(variance) * error, filled)
         given = {node: rng.standard_normal((points.count, *node.shape)) for node in (noise, error)}
         return evaluate_with(draw, points, given)

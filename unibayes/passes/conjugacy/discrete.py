@@ -5,6 +5,7 @@ alone and the cost is linear. Otherwise all their combinations are, if those are
 """
 
 import itertools
+from collections.abc import Callable
 
 import numpy as np
 
@@ -41,7 +42,7 @@ class Discrete:
         self.latents = [latent]
         self.sites: list[Termed] = [latent, *children(model, [latent])]
         """The sites whose terms hold the latent."""
-        values, size = _values_of(latent), latent.value.size
+        values, size = values_of(latent), latent.value.size
         terms = [term_of(site).pointwise().ravel() for site in self.sites]
         spans = spans_of(terms, latent.value)
         tied = [s for s, (low, high) in zip(self.sites, spans, strict=True) if (low < high).any()]
@@ -60,8 +61,13 @@ class Discrete:
             )
         ends = np.cumsum([term.size for term in terms])[:-1]
         owned = list(zip(terms, np.split(owners, ends), strict=True))
-        totals = [_by_owner(term, owner, sums) for term, owner in owned]
-        self.table = or_minus_infinity(self._at_each_option(sum(totals[1:], totals[0])))
+        totals = [by_owner(term, owner, sums) for term, owner in owned]
+        total = sum(totals[1:], totals[0])
+
+        def given(option: Expr) -> Expr:
+            return graph.substitute([total], {latent.value: filled(option, latent.shape)})[0]
+
+        self.table = or_minus_infinity(at_each_option(given, self._options))
         """The log joint of each option, in rows, for each element that is summed alone."""
         rest = [term[np.flatnonzero(owner < 0)] for term, owner in owned if (owner < 0).any()]
         self._rest = graph.substitute(rest, {latent.value: filled(values[0], latent.shape)})
@@ -83,20 +89,17 @@ class Discrete:
         drawn = self._options[np.concatenate(codes)]
         return {latent.name: drawn.reshape(settings.count, *latent.shape).astype(np.int64)}
 
-    def _at_each_option(self, total: Expr) -> Expr:
-        node = self.latents[0].value
 
-        def given(option: Expr) -> Expr:
-            return graph.substitute([total], {node: graph.broadcast(option, node.shape)})[0]
-
-        if len(self._options) <= _MOST_UNROLLED:
-            return graph.stack([given(fixed(option)) for option in self._options], 0)
-        options = fixed(self._options)
-        _, (table,) = graph.scan(lambda _, row: ([], [given(row[0])]), [], [options], len(options))
-        return table
+def at_each_option(given: Callable[[Expr], Expr], options: np.ndarray) -> Expr:
+    """`given(option)` for each row of `options`, along a first axis."""
+    if len(options) <= _MOST_UNROLLED:
+        return graph.stack([given(fixed(option)) for option in options], 0)
+    return graph.scan(lambda _, row: ([], [given(row[0])]), [], [fixed(options)], len(options))[1][
+        0
+    ]
 
 
-def _values_of(latent: Latent) -> np.ndarray:
+def values_of(latent: Latent) -> np.ndarray:
     support = latent.prior.support
     if isinstance(support, Integers):
         lower, upper = numbers_of(support.lower), numbers_of(support.upper)
@@ -105,7 +108,7 @@ def _values_of(latent: Latent) -> np.ndarray:
     raise blame(latent, f"its values must be a known range of at most {_MOST_OPTIONS} numbers")
 
 
-def _by_owner(term: Expr, owners: np.ndarray, count: int) -> Expr:
+def by_owner(term: Expr, owners: np.ndarray, count: int) -> Expr:
     if np.array_equal(owners, np.arange(count)):
         return term
     if count == 1 and not owners.any():
