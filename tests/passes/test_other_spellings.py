@@ -170,9 +170,14 @@ def test_integrating_states_out_gives_the_kalman_filter():
     np.testing.assert_allclose(slope, finite_difference(filtered, at), rtol=1e-6)
 
 
-def test_a_long_recursion_is_refused():
+def states_by_steps(count):
+    walk = dist.Markov(lambda last, _: (dist.Normal(last, 1), lambda y: y), 0.0)
+    ub.observe("y", dist.Normal(ub.latent("x", walk, shape=count), 1), np.zeros(count))
+
+
+def test_a_long_recursion_has_no_dense_posterior():
     with pytest.raises(ub.UnsupportedError, match=r"'x' ~ Markov.* 500 elements"):
-        ub.marginalize(build(state_space, np.zeros(501)), "x")
+        ub.conjugate(build(states_by_steps, 501))
 
 
 def test_a_log_normal_predictive():
