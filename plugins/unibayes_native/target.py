@@ -13,6 +13,7 @@ from unibayes.engine.compiler import LogDensity
 from unibayes.graph import Expr
 from unibayes.language import Model
 from unibayes_native.compiler import Program, simplify, summarize
+from unibayes_native.compiler.passes.group_rows import in_group_columns
 from unibayes_native.compiler.passes.shards import shards
 from unibayes_native.compiler.sharded import Sharded
 
@@ -145,7 +146,7 @@ class Target(LogDensity):
         """From a packed point to the log density and then its gradient."""
         first, *rest = (
             Program(self.inputs, [or_minus_infinity(x), *graph.gradient(x, self.space.inputs)])
-            for x in shards(self._density)
+            for x in map(in_group_columns, shards(self._density))
         )
         return Sharded([first, *rest]) if rest else first
 

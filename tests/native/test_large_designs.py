@@ -6,7 +6,7 @@ import pytest
 import unibayes as ub
 from unibayes import dist, graph
 from unibayes_native.compiler import program
-from unibayes_native.compiler.passes import shards
+from unibayes_native.compiler.passes import group_rows, shards
 from unibayes_native.compiler.sharded import Sharded
 from unibayes_native.target import Target
 
@@ -86,3 +86,28 @@ def test_one_chain_gives_the_same_draws_on_any_number_of_cores(monkeypatch):
     one, three = (ub.infer(model, request, seed=1, cores=n).posterior["b"] for n in (1, 3))
     assert len(np.unique(one[0, :, 0])) > 1
     np.testing.assert_array_equal(one, three)
+
+
+def nested_and_crossed():
+    room, item = RNG.integers(120, size=7013), RNG.integers(3000, size=7013)
+    u = ub.latent("u", dist.Normal(0, 1), shape=(120, 2))
+    school = ub.latent("school", dist.Normal(0, 1), shape=12)[room // 10]
+    eta = u[room, 0] + u[room, 1] * X[:, 0] + school
+    ub.observe(
+        "y", dist.Bernoulli(logits=eta + ub.latent("v", dist.Normal(0, 1), shape=3000)[item]), Y
+    )
+
+
+def ordinal():
+    cuts = ub.latent("cuts", dist.Normal(0, 1), shape=3, ordered=True)
+    level = ub.latent("level", dist.Normal(0, 1), shape=9)[GROUP]
+    eta = level + X[:, :3] @ ub.latent("b", dist.Normal(0, 1), shape=3)
+    ub.observe("y", dist.OrderedLogistic(eta, cuts), RNG.integers(4, size=7013))
+
+
+@pytest.mark.parametrize("function", [nested_and_crossed, ordinal])
+def test_rows_stacked_by_group(function, monkeypatch):
+    model = ub.model(function)()
+    stacked = assert_matches_the_evaluator(model).gradient_program.work
+    monkeypatch.setattr(group_rows, "_FEWEST_SAVED", 1e9)
+    assert stacked < 0.9 * Target(model).gradient_program.work
