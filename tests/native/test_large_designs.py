@@ -111,3 +111,16 @@ def test_rows_stacked_by_group(function, monkeypatch):
     stacked = assert_matches_the_evaluator(model).gradient_program.work
     monkeypatch.setattr(group_rows, "_FEWEST_SAVED", 1e9)
     assert stacked < 0.9 * Target(model).gradient_program.work
+
+
+def test_normal_varying_slopes_cost_their_groups_and_not_their_rows():
+    @ub.model
+    def slopes(group, x):
+        u = ub.latent("u", dist.Normal(0, 1), shape=(150, 2))[group]
+        mean = x[:, :3] @ ub.latent("b", dist.Normal(0, 1), shape=3) + u[:, 0] + u[:, 1] * x[:, 0]
+        ub.observe("y", dist.Normal(mean, ub.latent("s", dist.HalfNormal(1))), 1e3 + x[:, 5])
+
+    # Two groups have fewer rows than there are columns.
+    group = np.append([0, 1, 1], RNG.integers(2, 150, size=7010))
+    few, many = (assert_matches_the_evaluator(slopes(group[:n], X[:n])) for n in (3000, 7013))
+    assert many.gradient_program.work == few.gradient_program.work

@@ -12,6 +12,7 @@ from unibayes_native.compiler.codegen.emit import emit_module
 from unibayes_native.compiler.passes.algebra import ALGEBRA
 from unibayes_native.compiler.passes.collapse import COLLAPSE
 from unibayes_native.compiler.passes.expand import EXPAND
+from unibayes_native.compiler.passes.group_squares import GROUP_SQUARES
 from unibayes_native.compiler.passes.least_squares import LEAST_SQUARES
 from unibayes_native.compiler.passes.rewrite import Rules, rewrite
 from unibayes_native.compiler.passes.row_blocks import in_row_blocks
@@ -23,6 +24,7 @@ from unibayes_native.compiler.work import work
 _SIMPLIFY = Rules(VIEWS, ALGEBRA, SUMS)
 _SUMMARIZE = Rules(_SIMPLIFY, COLLAPSE, LEAST_SQUARES)
 _BEFORE_DERIVATIVES = Rules(_SIMPLIFY, UNROLL)
+_SUMMARIZE_GROUPS = Rules(_BEFORE_DERIVATIVES, GROUP_SQUARES)
 _BEFORE_EMITTING = Rules(_SIMPLIFY, UNROLL, EXPAND)
 
 
@@ -33,7 +35,8 @@ def simplify(inputs: Sequence[Expr], outputs: Sequence[Expr]) -> list[Expr]:
 
 def summarize(inputs: Sequence[Expr], outputs: Sequence[Expr]) -> list[Expr]:
     """As `simplify`, but also reduces sums over the data, which takes a pass over it."""
-    return simplify(inputs, rewrite(outputs, _SUMMARIZE, dict.fromkeys(inputs, graph.Range())))
+    finite = dict.fromkeys(inputs, graph.Range())
+    return rewrite(rewrite(outputs, _SUMMARIZE, finite), _SUMMARIZE_GROUPS, finite)
 
 
 class Program:

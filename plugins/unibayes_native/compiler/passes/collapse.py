@@ -48,6 +48,14 @@ def row_data(leaf: Expr) -> Expr | None:
     return leaf if leaf.op == "constant" else None
 
 
+def cells(groups: np.ndarray, *factors: np.ndarray) -> np.ndarray:
+    """Groups that are numbered from 0, each split by the values of some more factors."""
+    for factor in factors:
+        codes = np.unique(factor, return_inverse=True)[1]
+        groups = np.unique(groups * len(codes) + codes, return_inverse=True)[1]
+    return groups
+
+
 def _elements(x: Expr) -> np.ndarray | None:
     """For each row a number that it shares with its equals, if there are few enough of those."""
     elements = np.zeros(len(x), dtype=np.int64)

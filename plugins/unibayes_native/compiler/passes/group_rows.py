@@ -14,7 +14,7 @@ import numpy as np
 from unibayes import graph
 from unibayes.graph import Expr
 from unibayes_native.compiler.passes.algebra import is_scalar
-from unibayes_native.compiler.passes.collapse import by_row
+from unibayes_native.compiler.passes.collapse import by_row, cells
 from unibayes_native.compiler.passes.rewrite import source_of
 
 _HEIGHTS = (5, 8, 12, 16, 24, 32, 64)
@@ -60,7 +60,7 @@ def _best_plan(codes: list[np.ndarray]) -> _Plan:
         return max((_plan(x, codes) for x in candidates), key=lambda plan: plan.saved)
 
     groups = best(factors).groups
-    return best([np.unique(groups * len(x) + x, return_inverse=True)[1] for x in factors])
+    return best([cells(groups, x) for x in factors])
 
 
 def _plan(groups: np.ndarray, codes: list[np.ndarray]) -> _Plan:

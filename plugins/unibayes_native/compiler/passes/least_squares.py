@@ -44,12 +44,12 @@ class Block(NamedTuple):
 _ONE = graph.constant(1.0)
 
 
-def _as_blocks(x: Expr) -> list[Block] | None:
+def as_blocks(x: Expr, most_unknowns: int) -> list[Block] | None:
     """`x` as a sum of blocks, or None if it is not affine in a few unknowns."""
     found: dict[Expr, list[Block]] = {}
     for node in by_row(x):
         blocks = _combine(node, found) if node.op in graph.ELEMENTWISE else _leaf(node)
-        if blocks is None or sum(block.coefficients.size for block in blocks) > _MOST_COLUMNS:
+        if blocks is None or sum(block.coefficients.size for block in blocks) > most_unknowns:
             return None
         found[node] = blocks
     return found[x]
@@ -88,7 +88,7 @@ def by_triangular_factor(node: Expr, ranges: graph.Ranges) -> Expr | None:
     (x,) = node.args
     if not is_sum_over_rows(node) or x.op != "square" or node.is_known:
         return None
-    if (blocks := _as_blocks(x.args[0])) is None:
+    if (blocks := as_blocks(x.args[0], _MOST_COLUMNS)) is None:
         return None
     rows, columns = len(x), sum(block.coefficients.size for block in blocks)
     per_row = sum(_GATHER_COST if b.gathers else b.coefficients.size for b in blocks)
