@@ -7,16 +7,17 @@ computed here for many elements at once.
 
 import functools
 from concurrent.futures import ThreadPoolExecutor
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
 from scipy import special
 
 from unibayes.limits import available_cores
 
 FEWEST_DRAWS = 4
-_FIRST_LAGS = 8
-_VALUES_PER_CHUNK = 2**16
+_DIRECT_LAGS = (12, 64)
+_VALUES_PER_CHUNK = 2**15
 
 
 class Convergence(NamedTuple):
@@ -30,22 +31,29 @@ def convergence(draws: np.ndarray) -> Convergence:
     if draws.shape[-1] < FEWEST_DRAWS or not len(draws):
         return Convergence(*np.full((3, len(draws)), np.nan))
     chunks = np.array_split(draws, min(len(draws), -(-draws.size // _VALUES_PER_CHUNK)))
+    if len(chunks) == 1:
+        return Convergence(*_convergence(split(draws)))
     with ThreadPoolExecutor(min(len(chunks), available_cores())) as pool:  # NumPy frees the GIL.
         return Convergence(*np.hstack(list(pool.map(_convergence, map(split, chunks)))))
 
 
 @np.errstate(all="ignore")
 def _convergence(halves: np.ndarray) -> tuple[np.ndarray, ...]:
-    scores, ordered = normal_scores(halves)
-    low, median, high = (_quantile(ordered, p)[:, None, None] for p in (0.05, 0.5, 0.95))
-    folded, _ = normal_scores(np.abs(halves - median))
-    is_finite = np.isfinite(ordered[:, 0] + ordered[:, -1])
-    values = (
-        np.fmax(_r_hat(scores), _r_hat(folded)),
-        ess(scores),
-        # A discrete element may never pass its own quantile, which leaves only the other tail.
-        np.fmin(ess(halves <= low), ess(halves <= high)),
+    flat = halves.reshape(len(halves), -1)
+    order, ordered = _sort(flat)
+    low, median, high = (_quantile(ordered, p)[:, None] for p in (0.05, 0.5, 0.95))
+    # In order, the distances from the median fall and then rise, so a merge sorts them.
+    by_distance, distances = _sort(np.abs(ordered - median), kind="stable")
+    # Scores and indicators are of the size of 1, so single precision keeps five digits.
+    scores, folded = (
+        _scores(positions, values, np.float32).reshape(halves.shape)
+        for positions, values in ((order, ordered), (order[by_distance], distances))
     )
+    series = np.concatenate([scores, *((flat <= x).reshape(halves.shape) for x in (low, high))])
+    bulk, lower, upper = ess(series).reshape(3, -1)
+    # A discrete element may never pass its own quantile, which leaves only the other tail.
+    values = np.fmax(_r_hat(scores), _r_hat(folded)), bulk, np.fmin(lower, upper)
+    is_finite = np.isfinite(ordered[:, 0] + ordered[:, -1])
     return tuple(np.where(is_finite, value, np.nan) for value in values)
 
 
@@ -57,18 +65,29 @@ def split(draws: np.ndarray) -> np.ndarray:
 
 def normal_scores(draws: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Each element's ranks as normal quantiles, with ties averaged; and its draws in order."""
-    flat = draws.reshape(len(draws), -1)
-    n = flat.shape[1]
-    order = (np.argsort(flat) + np.arange(0, flat.size, n)[:, None]).ravel()
-    ordered = flat.ravel()[order]
-    is_first = np.ones(flat.size + 1, dtype=bool)
-    np.not_equal(ordered[1:], ordered[:-1], out=is_first[1:-1])
-    is_first[::n] = True
-    starts = np.flatnonzero(is_first)
-    lengths = np.diff(starts)
-    scores = np.empty(flat.size)
-    scores[order] = np.repeat(_scores_by_half_rank(n)[2 * (starts[:-1] % n) + lengths - 1], lengths)
-    return scores.reshape(draws.shape), ordered.reshape(flat.shape)
+    order, ordered = _sort(draws.reshape(len(draws), -1))
+    return _scores(order, ordered, np.float64).reshape(draws.shape), ordered
+
+
+def _sort(rows: np.ndarray, kind: Any = None) -> tuple[np.ndarray, np.ndarray]:
+    """The flat positions that sort each row, and the sorted rows."""
+    order = np.argsort(rows, kind=kind)
+    order += np.arange(0, rows.size, rows.shape[1])[:, None]
+    return order.ravel(), rows.take(order)
+
+
+def _scores(order: np.ndarray, ordered: np.ndarray, dtype: type) -> np.ndarray:
+    n = ordered.shape[1]
+    table = _scores_by_half_rank(n)
+    scores: np.ndarray = np.empty(ordered.size, dtype)
+    scores[order.reshape(-1, n)] = table[::2].astype(dtype)
+    repeats = np.zeros(ordered.shape, dtype=bool)
+    np.equal(ordered[:, 1:], ordered[:, :-1], out=repeats[:, 1:])
+    repeats = np.append(repeats, False)
+    first, last = np.flatnonzero(repeats[1:] != repeats[:-1]).reshape(-1, 2).T  # Of each tie.
+    tied = np.flatnonzero(repeats[1:] | repeats[:-1])
+    scores[order[tied]] = np.repeat(table[first % n + last % n], last - first + 1)
+    return scores
 
 
 @functools.lru_cache(maxsize=4)
@@ -83,9 +102,10 @@ def _quantile(ordered: np.ndarray, p: float) -> np.ndarray:
 
 def _r_hat(chains: np.ndarray) -> np.ndarray:
     n = chains.shape[-1]
-    means = chains.mean(-1)
-    within = (np.vecdot(chains, chains) - n * means**2).mean(-1) / (n - 1)
-    return np.sqrt((n - 1) / n + means.var(-1, ddof=1) / np.maximum(within, 0))
+    means = chains.mean(-1, dtype=float)
+    centred = chains - means[..., None].astype(chains.dtype)
+    within = np.vecdot(centred, centred).mean(-1, dtype=float) / (n - 1)
+    return np.sqrt((n - 1) / n + means.var(-1, ddof=1) / within)
 
 
 def ess(chains: np.ndarray) -> np.ndarray:
@@ -93,20 +113,32 @@ def ess(chains: np.ndarray) -> np.ndarray:
 
     It is NaN for a constant element. Pass chains through `split` first.
     """
-    _, m, n = chains.shape
+    count, m, n = chains.shape
     means = chains.mean(-1, keepdims=True)
-    centred = (chains - means).astype(float, copy=False)
-    between = means[..., 0].var(-1, ddof=1)
+    between = means[..., 0].var(-1, ddof=1, dtype=float)
+    # Zeros keep the chains apart, so that a lag is one product for all of them.
+    is_single = chains.dtype == np.float32
+    padded = np.zeros((count, m, n + _DIRECT_LAGS[-1]), np.float32 if is_single else float)
+    np.subtract(chains, means, out=padded[..., :n])
+    time, rows = np.empty(count), np.arange(count)
     # Most elements forget within a few lags, which are cheaper one by one than all by FFT.
-    lags = range(min(_FIRST_LAGS, n))
-    products = [np.vecdot(centred[..., : n - lag], centred[..., lag:]).mean(-1) for lag in lags]
-    time, is_settled = _autocorrelation_time(np.stack(products, -1) / n, between, n)
-    if not is_settled.all():
-        spectrum = np.fft.rfft(centred[~is_settled], 2 * n)
-        power = (spectrum.real**2 + spectrum.imag**2).mean(1)
-        covariances = np.fft.irfft(power)[:, :n] / n
-        time[~is_settled], _ = _autocorrelation_time(covariances, between[~is_settled], n)
+    for lags in (*_DIRECT_LAGS, n):
+        covariances = _lagged_products(padded, min(lags, n)).astype(float) / (m * n)
+        time[rows], is_settled = _autocorrelation_time(covariances, between[rows], n)
+        if is_settled.all():
+            break
+        rows, padded = rows[~is_settled], padded[~is_settled]
     return m * n / np.maximum(time, 1 / np.log10(m * n))
+
+
+def _lagged_products(padded: np.ndarray, lags: int) -> np.ndarray:
+    """For each element and lag, the sum over chains and draws of x[t] x[t + lag]."""
+    if lags > _DIRECT_LAGS[-1]:
+        spectrum = np.fft.rfft(padded, 2 * lags)
+        return np.fft.irfft((spectrum.real**2 + spectrum.imag**2).sum(1))[:, :lags]
+    joined = padded.reshape(len(padded), -1)
+    shifted = sliding_window_view(joined, joined.shape[1] - lags + 1, axis=1)
+    return np.vecdot(shifted[:, :1], shifted)
 
 
 def _autocorrelation_time(
