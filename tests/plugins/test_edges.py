@@ -1,7 +1,11 @@
 """At the edges of supports and parameters, every back end has the gradient that we have.
 
 A case is one model of several terms, each with unknowns of its own, so that it compiles once.
+The whole table of families takes PyMC and JAX several minutes, so they run it only with
+EVERY_FAMILY=1.
 """
+
+import os
 
 import numpy as np
 import pytest
@@ -69,6 +73,9 @@ def has_tails(family):
 @pytest.mark.long
 @each([family for family in SCALARS if has_tails(family)])
 def test_bounds_on_and_past_the_edges_of_a_support(family, quick_backend):
+    is_wanted = family.name in ("Normal", "Gamma", "Weibull") or os.environ.get("EVERY_FAMILY")
+    if quick_backend != "native" and not is_wanted:
+        pytest.skip("EVERY_FAMILY is not set")
     low, middle, high = family.ours.quantile(np.array([0, 0.4, 1]))
     if family.name in ("Pareto", "Uniform"):  # Their edges are parameters, and kinks.
         low, high = low - 0.1, high + 0.1
@@ -111,6 +118,7 @@ ZEROS = {
         "ZeroInflated": lambda a: (dist.ZeroInflated(dist.Poisson(a), p_zero=a * OFF_ON), [1, 0]),
         "Hurdle": lambda a: (dist.Hurdle(dist.Gamma(a, rate=1), p_zero=a), [0, 1.5]),
         "root": lambda a: (dist.Normal((a * OFF_ON) ** 0.5, 1), [0, 2]),
+        "censored count": lambda a: (dist.Poisson(a), [0, 2], [1, INF]),
         "power": lambda a: (dist.Normal((a * OFF_ON) ** a, 1), [1, 2]),
     },
     "categories": {
@@ -135,6 +143,7 @@ ZEROS = {
 }
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("kind", ZEROS)
 def test_parameters_and_values_of_exactly_zero(kind, quick_backend):
     assert_same_slopes(quick_backend, [0.3], ZEROS[kind])

@@ -49,7 +49,9 @@ def _shield(node: Expr, args: list[Expr]) -> list[Expr]:
     if node.op in ("sqrt", "power"):
         regular = regular & ((still[0] != 0) | (node.op == "power" and still[1] == 1))
     if node.op in ("gammainc", "gammaincc", "betainc"):
-        regular = regular & (still[-1] > 0) & (node.op != "betainc" or still[-1] < 1)
+        for operand in still:  # A count's tail before 0 has a shape of 0.
+            regular = regular & (operand > 0)
+        regular = regular & (node.op != "betainc" or still[-1] < 1)
     if node.op not in _SELECTIONS:  # A finite value of an infinite operand is a limit, and flat.
         regular = regular & (sum(map(abs, still[1:]), abs(still[0])) < math.inf)
     pairs = zip(args, still, strict=True)
