@@ -299,6 +299,17 @@ def test_a_posterior_lost_to_rounding_is_refused():
         ub.conjugate(build(twins))
 
 
+def test_so_is_an_integral_whose_scale_is_still_unknown():
+    def trend(start):
+        b = ub.latent("b", dist.Normal(0, [1e9, 10]), shape=2)
+        noise = ub.latent("noise", dist.HalfNormal(1))
+        ub.observe("y", dist.Normal(b[0] + b[1] * (start + SIZE), noise), REAL)
+
+    assert len(ub.marginalize(build(trend, 2000), "b").latents) == 1
+    with pytest.raises(ub.UnsupportedError, match=r"'b' is singular.*Centre"):
+        ub.marginalize(build(trend, 1e7), "b")
+
+
 def test_data_far_from_zero_keep_their_digits():
     def shifted(by):
         t = ub.latent("t", dist.Gamma(2, rate=3))

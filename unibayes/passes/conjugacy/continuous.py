@@ -38,6 +38,7 @@ from unibayes.passes.conjugacy.elements import (
 from unibayes.passes.conjugacy.equivalent_forms import restated, restated_prior
 from unibayes.passes.conjugacy.linear_gaussian import Normals, is_normal
 from unibayes.passes.conjugacy.pairs import Conjugates, Link, prior_of, statistics
+from unibayes.passes.conjugacy.rounding import require_digits
 
 _OF_NO_PRECISION = dist.Normal(0, 1)._with({"scale": np.float64(np.inf)})
 
@@ -55,6 +56,8 @@ class Continuous:
         terms = [*self.latents, *restated_terms(self.sites[len(latents) :])]
         laws = self._match(terms, normal)
         self.normals = Normals(normal, laws) if normal else None
+        if self.normals:
+            require_digits(model, self.normals)
         self.means = self.normals.split(self.normals.mean) if self.normals else {}
         self.scaled_by = np.concatenate([[], *(self._scale_of(x).ravel() for x in normal)])
         """For each normal element, the element of u that scales it."""
