@@ -73,7 +73,7 @@ def test_low_bfmi_names_the_variable_that_follows_the_energy():
 
 
 def test_a_funnel_warns_of_divergences_in_its_scale():
-    with pytest.warns(ub.DiagnosisWarning, match="noncentered=True"):
+    with pytest.warns(ub.DiagnosisWarning, match="`noncentered=False`, leave it out"):
         fit = ub.infer(schools(noncentered=False), seed=1)
     assert ("tau", "divergences") in kinds(fit)
 
@@ -128,12 +128,25 @@ def test_only_remedies_that_are_accepted_and_not_in_force_are_offered():
     def normal(scale):
         return dist.Normal(0, scale)
 
-    assert "give 'x' `noncentered=true`" in remedy_for_divergences(normal, centred=False).lower()
-    assert "noncentered" not in remedy_for_divergences(normal, centred=True)
-    assert "noncentered" not in remedy_for_divergences(lambda s: dist.Beta(s, 2), centred=False)
+    def walk(scale):
+        return dist.RandomWalk(scale)
+
+    for centred in (False, True):
+        assert f"`noncentered={centred}`, leave" in remedy_for_divergences(normal, centred=centred)
+    assert "noncentered" not in remedy_for_divergences(normal)
+    assert "'x' `noncentered=True`" in remedy_for_divergences(normal, "gibbs")
+    assert "noncentered" not in remedy_for_divergences(normal, "gibbs", centred=True)
+    assert "noncentered" not in remedy_for_divergences(walk, "gibbs")
     assert "target_accept" in remedy_for_divergences(normal)
     assert "target_accept" not in remedy_for_divergences(normal, target_accept=0.99)
     assert "target_accept" not in remedy_for_divergences(normal, "metropolis")
+
+
+def test_the_remedy_for_a_short_run_works():
+    call = {"seed": 1, "draws": 50}
+    assert "`target_ess=800`" in problem_of(infer_quietly(counts(), **call), "ess").remedy
+    assert ub.diagnose(ub.infer(counts(), target_ess=800, **call)).ok
+    assert "target_ess" not in problem_of(infer_quietly(counts(), "gibbs", **call), "ess").remedy
 
 
 def frozen_in(model, **draws):

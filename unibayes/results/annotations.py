@@ -36,8 +36,11 @@ def annotations(model: Model, draws: Mapping[str, np.ndarray]) -> dict[str, dict
                 attrs["can_be_summed_out"] = int(_can_be_summed_out(model, latent))
         if constant:
             attrs["constant_cells"] = json.dumps(constant)
-        if latent.noncentered is False and _can_be_noncentred(latent):
-            attrs["can_be_noncentred"] = 1
+        if graph.variables(latent.expressions()):  # It is a hierarchy's.
+            if latent.noncentered is not None:
+                attrs["noncentered"] = int(latent.noncentered)
+            if not latent.noncentered and _can_be_noncentred(latent):
+                attrs["can_be_noncentred"] = 1
     return found
 
 
@@ -97,8 +100,7 @@ def _can_be_summed_out(model: Model, latent: Latent) -> bool:
 
 
 def _can_be_noncentred(latent: Latent) -> bool:
-    """Whether it is a hierarchy's, and `noncentered=True` would be accepted."""
-    if not graph.variables(latent.expressions()) or (latent.ordered and not latent.is_iid):
+    if latent.ordered and not latent.is_iid:
         return False
     try:
         latent.prior._standardized()

@@ -19,6 +19,7 @@ class Remedies:
     def __init__(self, fit: Fit, least_ess: int) -> None:
         attrs, posterior = results.attributes(fit), results.group(fit, "posterior")
         self._least_ess, self._method = least_ess, attrs.get("method")
+        self._backend = attrs.get("backend")
         self._settings = results.json_attribute(fit, "settings", {})
         self._target = attrs.get("target_accept_used", self._settings.get("target_accept"))
         self._variables = {name: posterior.variables[name] for name in posterior.data_vars}
@@ -42,24 +43,25 @@ class Remedies:
 
     def several_modes(self) -> str:
         can_temper = self._is_continuous and self._unknowns <= _MOST_UNKNOWNS_FOR_SMC
+        smc = "`ub.SMC`" + " on the native back end" * (self._backend != "native")
         return _either(
             "if the chains sit in modes that only relabel a mixture, order its components",
-            "weigh the modes with `ub.SMC`" if can_temper else "raise `tune` and `draws`",
+            f"weigh the modes with {smc}" if can_temper else "raise `tune` and `draws`",
         )
 
     def slow_mixing(self) -> str:
         longer = "raise `draws`"
-        if "target_ess" in self._settings and self._settings["target_ess"] is None:
+        if (self._settings.get("target_ess", np.inf) or 0) < 2 * self._least_ess:
             longer = f"run on with `target_ess={2 * self._least_ess}`"
         is_a_walk = self._method == "metropolis" and self._is_continuous
-        return _either(longer, "use `ub.NUTS`" * is_a_walk, self._noncentring())
+        return _either(longer, "use `ub.NUTS`" * is_a_walk, self._coordinates())
 
     def divergences(self, variable: str) -> str:
         shorter = "raise `target_accept`" if self._method is None else ""
         if self._method == "nuts" and (self._target or 0) < _HIGHEST_TARGET:
             shorter = f"try `target_accept={_HIGHEST_TARGET}`"
         look = f"look near {variable!r} for a jump in the density, or a scale that can reach zero"
-        return _either(self._noncentring(), look, shorter)
+        return _either(self._coordinates(), look, shorter)
 
     def depth(self) -> str:
         can_deepen = self._settings.get("max_depth", _DEEPEST_TREE) < _DEEPEST_TREE
@@ -69,11 +71,18 @@ class Remedies:
         )
 
     def bfmi(self) -> str:
-        return _either(self._noncentring(), "give it a lighter-tailed prior")
+        return _either(self._coordinates(), "give it a lighter-tailed prior")
 
-    def _noncentring(self) -> str:
-        names = [name for name, x in self._variables.items() if x.attrs.get("can_be_noncentred")]
-        return f"give {names[0]!r} `noncentered=True`" if names else ""
+    def _coordinates(self) -> str:
+        """NUTS and a random walk choose a hierarchy's coordinates, unless they were forced."""
+        chooses = self._method in ("nuts", "metropolis") and not self._settings.get("proposal")
+        for name, x in self._variables.items():
+            if chooses and "noncentered" in x.attrs:
+                option = f"`noncentered={bool(x.attrs['noncentered'])}`"
+                return f"if you gave {name!r} {option}, leave it out to have coordinates chosen"
+            if self._method == "gibbs" and x.attrs.get("can_be_noncentred"):
+                return f"give {name!r} `noncentered=True`"
+        return ""
 
 
 def _either(*remedies: str) -> str:

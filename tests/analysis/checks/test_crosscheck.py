@@ -144,7 +144,11 @@ def test_differences_in_centre_spread_and_tails_are_seen(change):
 
 @pytest.mark.parametrize(
     ("model", "options"),
-    [(standard(), {"draws": 40}), (standard(), {"draws": 1}), (schools(noncentered=False), {})],
+    [
+        (standard(), {"draws": 40}),
+        (standard(), {"draws": 1}),
+        (schools(noncentered=False), {"max_depth": 1}),
+    ],
 )
 def test_short_or_unconverged_runs_never_agree(model, options):
     a, b = (infer_quietly(model, seed=seed, **options) for seed in (1, 2))

@@ -90,4 +90,4 @@ def _faults(
     distinct = min(np.unique(run, axis=1).shape[1] for run in elements.swapaxes(0, 1))
     if distinct < LEAST_DISTINCT * elements.shape[-1]:
         cause = f"the moves fail: only {distinct} of a run's {elements.shape[-1]} particles differ"
-        yield Problem(name, cause, "Use NUTS, or, if it is a hierarchy's, try `noncentered=True`")
+        yield Problem(name, cause, "Use NUTS, which chooses a hierarchy's coordinates")

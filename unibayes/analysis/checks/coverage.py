@@ -46,6 +46,13 @@ def coverage(
         replicates: how many data sets to simulate at each true value. If no more than this many
             are possible, they are summed over exactly.
         seed: one seed gives every procedure the same data sets.
+
+    >>> @ub.model
+    ... def trial():
+    ...     ub.observe("cured", dist.Binomial(16, ub.latent("p", dist.Beta(1, 1))), None)
+    >>> found = ub.coverage(trial(), lambda k: (k / 16 - 0.2, k / 16 + 0.2), at={"p": 0.5})
+    >>> print(f"{found.value:.3f}")
+    0.923
     """
     options: dict[str, Any] = {"at": at, "name": name, "replicates": replicates, "seed": seed}
     columns = ("coverage", "width")

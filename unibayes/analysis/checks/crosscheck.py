@@ -53,6 +53,12 @@ def crosscheck(
     It compares their log densities at shared points, and then their draws as `agreement` does.
     Each option goes to every run whose method has it. Unless `target_accept` was chosen, a run
     with too many divergences to judge is made once more, with smaller steps.
+
+    >>> @ub.model
+    ... def coin():
+    ...     ub.observe("heads", dist.Binomial(20, ub.latent("p", dist.Beta(1, 1))), 7)
+    >>> ub.crosscheck(coin(), against="numpyro", seed=1).verdict
+    'agree'
     """
     import pandas as pd
 
@@ -122,7 +128,9 @@ def _fit_all(
         }
         fits[name] = infer_quietly(model, request, **arguments)
         diverging = results.statistics(fits[name]).get("diverging", np.zeros(1)).mean()
-        if may_retry and diverging > MOST_DIVERGING and "target_accept" in request.settings:
+        has_retried = "target_accept_used" in results.attributes(fits[name])
+        can_retry = may_retry and not has_retried and "target_accept" in request.settings
+        if can_retry and diverging > MOST_DIVERGING:
             fits[name] = infer_quietly(model, request, target_accept=_CAREFUL, **arguments)
             notes.append(
                 f"{name}: {diverging:.1%} diverged, so it ran again at target_accept={_CAREFUL}"

@@ -48,6 +48,9 @@ def kl_divergence(
 
     It is a closed form where one is known, which may hold a model's expressions. Otherwise scalars
     are summed or integrated, and vectors and matrices are estimated from `draws` draws of `p`.
+
+    >>> float(ub.kl_divergence(dist.Normal(0, 1), dist.Normal(1, 1)).value)
+    0.5
     """
     batch = _common_batch(p, q)
     draws = as_count("draws", draws, 100)

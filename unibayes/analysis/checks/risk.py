@@ -49,6 +49,12 @@ def risk(
         replicates: how many data sets to simulate at each true value. If no more than this many
             are possible, they are summed over exactly.
         seed: one seed gives every estimator the same data sets.
+
+    >>> @ub.model
+    ... def trial():
+    ...     ub.observe("cured", dist.Binomial(16, ub.latent("p", dist.Beta(1, 1))), None)
+    >>> print(f"{ub.risk(trial(), lambda k: k / 16, loss='squared', at={'p': 0.5}).value:.6f}")
+    0.015625
     """
     function = as_loss(loss)
 

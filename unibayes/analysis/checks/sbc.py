@@ -78,6 +78,12 @@ def calibrate(
         cores: for each fit; by default all of them, or one on an executor.
         executor: runs the replicates, which otherwise go one at a time.
         **options: options of the method, such as `draws=500`.
+
+    >>> @ub.model
+    ... def trial():
+    ...     ub.observe("cured", dist.Binomial(16, ub.latent("p", dist.Beta(1, 1))), None)
+    >>> ub.calibrate(trial(), "exact", replicates=20, seed=1).verdict
+    'passed'
     """
     count, engine = as_count("replicates", replicates, 2), REGISTRY.get(backend)
     context = Context(resolve_seed(seed), executor=executor, progress=Progress(progress))
