@@ -96,6 +96,8 @@ def test_the_sum_and_the_draws(declare):
     assert found[0] == pytest.approx(special.logsumexp(joints))
     draws = marginal.restore({"a": np.full(count, 0.7)}, count, np.random.default_rng(1))
     assert np.isfinite(Settings(model, draws, count).evaluate(log_joint(model))).all()
+    best = marginal.steps[0].mode(Settings(model, {"a": np.array([0.7])}, 1))["z"].ravel()
+    assert joints[(paths == best).all(1)] == pytest.approx(joints.max())
     expected = special.softmax(joints) @ pairs(paths)
     assert_moments(pairs(draws["z"].reshape(count, -1))[None], expected)
 

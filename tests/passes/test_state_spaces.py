@@ -128,6 +128,8 @@ def test_the_filter_and_the_smoother(declare):
     assert found[0] == pytest.approx(integral, rel=1e-9)
     assert found[1] == -np.inf or declare is sums_and_scans
 
+    modes = marginal.steps[0].mode(Settings(model, {"s": np.array([0.7])}, 1))
+    np.testing.assert_allclose(np.concatenate([modes[x] for x in names], None), mean, atol=1e-8)
     draws = marginal.restore({"s": np.full(count, 0.7)}, count, np.random.default_rng(1))
     draws = np.hstack([draws[name].reshape(count, -1) for name in names])
     whitened = np.linalg.solve(np.linalg.cholesky(cov), (draws - mean).T).T

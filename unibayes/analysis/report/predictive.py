@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from unibayes.analysis.report.canvas import as_titles, blank, by_arviz, counted, grid_size
+from unibayes.analysis.report.forecast import forecast_figures
 from unibayes.analysis.report.replicates import Replicates, replicates_of
 from unibayes.results import Fit, arviz_api
 from unibayes.results.arviz_api import Figure
@@ -22,7 +23,7 @@ def predictive_figures(fit: Fit) -> dict[str, Figure]:
         figures["bars"] = _panels(discrete, _bars)
     if censored := {name: x for name, x in outcomes.items() if np.isfinite(x.last_seen).any()}:
         figures["survival"] = _panels(censored, _survival)
-    return figures
+    return figures | forecast_figures(fit)
 
 
 def _distributions(outcomes: Mapping[str, Replicates]) -> Figure:

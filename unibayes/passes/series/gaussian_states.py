@@ -5,7 +5,7 @@ through gives states. That leaves sparse linear equations, whatever way the mode
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
@@ -82,6 +82,15 @@ class GaussianStates:
 
     def draw(self, settings: Settings, rng: np.random.Generator) -> dict[str, np.ndarray]:
         """One joint draw of the latents at each setting of the others."""
+        return self._given_noise(settings, rng.standard_normal)
+
+    def mode(self, settings: Settings) -> dict[str, np.ndarray]:
+        """Their posterior mode, which is the mean, at each setting."""
+        return self._given_noise(settings, np.zeros)
+
+    def _given_noise(
+        self, settings: Settings, sampler: Callable[[tuple[int, ...]], np.ndarray]
+    ) -> dict[str, np.ndarray]:
         layout = self._layout
         noise = graph.variable("noise", (sum(x.size for x in self._noises),))
         error = graph.variable("error", (layout.length,))
@@ -89,7 +98,7 @@ class GaussianStates:
         drawn = _split(layout.flat_states(states), list(self._states))
         drawn |= _split(noise + layout.flat_noise(shift, noise.size), self._noises)
         outputs = graph.substitute(self._values, drawn)
-        results = draw_with(outputs, [noise, error], rng.standard_normal, settings)
+        results = draw_with(outputs, [noise, error], sampler, settings)
         for latent, values in zip(self.latents, results, strict=True):
             if not np.isfinite(values).all():
                 raise InferenceError(f"{latent.name!r} has no posterior at some draws.")

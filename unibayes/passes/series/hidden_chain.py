@@ -10,6 +10,7 @@ and the log of each normaliser is a term of the sum. Groups are laid end to end.
 import dataclasses
 import itertools
 import math
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -66,14 +67,13 @@ class HiddenChain:
 
         pairs = list(zip(terms, self._owners, strict=True))
         totals = [by_owner(term, owners, size) for term, owners in pairs]
+        self._tied = [x for x, reach in zip(totals, reaches, strict=True) if reach]
+        self._own = self._table([x for x, r in zip(totals, reaches, strict=True) if not r], 0)
         is_plain = self._is_by_group and reaches[0] == 1 and not any(reaches[1:])
         if is_plain and (transitions := self._transitions(model)) is not None:
-            own = self._table(totals[1:], 0)
-            self._terms, self._joints = _scaled_forward(*transitions, own)
+            self._terms, self._joints = _scaled_forward(*transitions, self._own)
         else:
-            tied = self._table([x for x, r in zip(totals, reaches, strict=True) if r], self._order)
-            own = self._table([x for x, r in zip(totals, reaches, strict=True) if not r], 0)
-            self._terms, self._joints = _log_forward(tied.reshape(size, -1, count), own)
+            self._terms, self._joints = _log_forward(self._whole_table(), m.logsumexp)
         rest = [gathered(term, np.flatnonzero(owners < 0)) for term, owners in pairs]
         self._rest = graph.substitute(rest, {self._sequence: filled(self._values[0], (size,))})
 
@@ -102,6 +102,18 @@ class HiddenChain:
         if not np.isfinite(total).all():
             raise InferenceError(f"No value of {latent.name!r} is possible at some draws.")
         return {latent.name: drawn.astype(np.int64) + int(self._values[0])}
+
+    def mode(self, settings: Settings) -> dict[str, np.ndarray]:
+        """The most probable path at each setting (Viterbi 1967)."""
+        _, joints = _log_forward(self._whole_table(), m.max)
+        path = _backward(joints == 1, filled(0.0, (self._sequence.size + 1,)))
+        codes = settings.evaluate(self._shaped(path, self._is_by_group))
+        return {self.latents[0].name: codes.astype(np.int64) + int(self._values[0])}
+
+    def _whole_table(self) -> Expr:
+        """With an axis for the elements, the state before each, and its value."""
+        size, count = self._own.shape
+        return self._table(self._tied, self._order).reshape(size, -1, count) + self._own[:, None]
 
     def _shaped(self, sequence: Expr, is_by_group: bool) -> Expr:
         shape = self.latents[0].shape
@@ -218,16 +230,15 @@ def _scaled_forward(first: Expr, transitions: Expr, own: Expr) -> tuple[Expr, Ex
     return m.log(totals) + shift, before[..., None] * rows[0] * rows[1][:, None]
 
 
-def _log_forward(tied: Expr, own: Expr) -> tuple[Expr, Expr]:
+def _log_forward(table: Expr, combine: Callable[..., Expr]) -> tuple[Expr, Expr]:
     """In logs, which keep a state that is all but ruled out, and is later the only way on."""
-    size, states, count = tied.shape
+    size, states, count = table.shape
 
     def step(carries: Exprs, rows: Exprs) -> tuple[Exprs, Exprs]:
-        following = m.logsumexp((carries[0][:, None] + rows[0]).reshape(count, states), 0)
-        total = m.logsumexp(following)
+        following = combine((carries[0][:, None] + rows[0]).reshape(count, states), 0)
+        total = combine(following)
         return [following - total], [total, carries[0]]
 
-    table = tied + own[:, None]
     _, (totals, before) = graph.scan(step, [filled(-math.log(states), (states,))], [table], size)
     joints = (before[..., None] + table).reshape(size, count, states)
     # Backward sampling compares only the oldest element's values, except at the very end.
