@@ -5,6 +5,7 @@ import time
 from collections.abc import Mapping
 from contextlib import closing, nullcontext
 from contextvars import ContextVar
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -33,6 +34,7 @@ from unibayes.errors import (
     UnsupportedError,
 )
 from unibayes.inference.chains import ChainRequest, run_chains
+from unibayes.inference.hidden_chains import run_summed, without_hidden_chains
 from unibayes.inference.method_choice import Method, as_request, require_support
 from unibayes.inference.rewritten import checked
 from unibayes.language import Model, require_model
@@ -68,7 +70,7 @@ def infer(
     Args:
         model: what a call of a model function gave.
         method: a request such as `ub.NUTS(draws=500)`, or its name; by default NUTS, or
-            Gibbs if a latent is discrete.
+            Gibbs if a latent is discrete. A hidden chain is summed out for NUTS, and drawn back.
         backend: "native", "pymc", "numpyro", or the name of another plugin's back end.
         seed: one seed gives the same draws, whatever `cores` is. A fresh one is recorded.
         init: starting values for some latents, by name.
@@ -83,10 +85,11 @@ def infer(
     model, engine = require_model(model), REGISTRY.get(backend)
     if model.objections:
         raise DataError(model.objections[0])
-    request = as_request(model, method, engine, options)
+    summed = without_hidden_chains(model, method)
+    request = as_request(summed.model, method, engine, options)
     if not any(latent.value.size for latent in model.latents):
         raise ModelError(f"{model.name!r} has no latent, so there is nothing to infer.")
-    require_support(model, request, engine)
+    require_support(summed.model, request, engine)
     if init is not None and not isinstance(init, Mapping):
         raise ModelError(f"`init` must map names of latents to values, not {init!r}.")
     _require_room(model, request, log_likelihood)
@@ -102,7 +105,7 @@ def infer(
             progress=Progress(progress),
         )
         started = time.perf_counter()
-        draws = _run(engine, model, request, context)
+        draws = run_summed(summed, request, context, partial(_run, engine, summed.model, request))
     attrs = _attributes(model, request, engine, context, draws, time.perf_counter() - started)
     fit = as_fit(model, draws, attrs, log_likelihood)
     if _WARNS.get():

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from unibayes import graph
-from unibayes.dist import supports
+from unibayes.dist import Markov, supports
 from unibayes.graph import Expr
 from unibayes.language import Factor, Latent, Model
 from unibayes.language.model import Data
@@ -66,6 +66,7 @@ def _found(model: Model) -> Iterator[str]:
         if (
             latent.value in effects
             or latent.name in before
+            or isinstance(latent.prior, Markov)
             or parents & (hyperparameters | effects)
             or parents in observed_laws
         ):

@@ -21,10 +21,12 @@ def screened_elements(fit: Fit) -> tuple[Elements, bool]:
     """Every latent and small deterministic, with the suspects of the rest; and if that is all."""
     posterior = results.group(fit, "posterior")
     count = posterior.sizes.get("chain", 1) * posterior.sizes.get("draw", 1)
+    recovered = results.json_attribute(fit, "recovered", [])  # They follow the rest as exactly.
     large = [
         name
         for name, x in posterior.data_vars.variables.items()
-        if x.attrs.get("role") == "deterministic" and x.size > _MOST_JUDGED * count
+        if x.attrs.get("role") == "deterministic" or name in recovered
+        if x.size > _MOST_JUDGED * count
     ]
     if not large or posterior.sizes["draw"] < FEWEST_DRAWS:
         return results.elements(fit), True

@@ -16,6 +16,7 @@ from unibayes.passes.likelihood import (
     without_priors,
 )
 from unibayes.passes.marginalize import Marginal, eliminate
+from unibayes.passes.series.gaussian_states import has_series
 
 
 @dataclass(frozen=True)
@@ -42,7 +43,7 @@ def integrate_effects(model: Model, effects: Sequence[str], is_native: bool = Tr
     For normal effects it is the faster of the two, and is exact wherever they have a closed form.
     """
     latents = [model.latent(name) for name in effects]
-    if is_native and latents and all(map(_is_normal, latents)):
+    if is_native and latents and all(map(_is_normal, latents)) and not has_series(model, latents):
         with suppress(UnsupportedError):
             return _numerically(eliminate(model, []), effects)
     with suppress(UnsupportedError):

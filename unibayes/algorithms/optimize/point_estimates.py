@@ -1,5 +1,7 @@
 """MAP, and what point estimates share. None has a Jacobian, so none depends on the coordinates."""
 
+from contextlib import suppress
+
 import numpy as np
 
 from unibayes.algorithms.optimize.multistart import Search, search
@@ -7,10 +9,14 @@ from unibayes.density import Settings
 from unibayes.engine import Context, Draws
 from unibayes.engine.compiler import Compile
 from unibayes.engine.requests import MAP
+from unibayes.errors import UnsupportedError
 from unibayes.language import Model
 from unibayes.passes.conjugacy.discrete import Discrete
 from unibayes.passes.fix import fix
 from unibayes.passes.marginalize import eliminate
+from unibayes.passes.series.gaussian_states import GaussianStates, has_series
+from unibayes.passes.series.hidden_chain import HiddenChain
+from unibayes.passes.series.innovations import is_gaussian
 
 # Above this, MAP does without the Hessian, whose eigenvectors take cubic time.
 _MOST_COORDINATES = 1000
@@ -64,7 +70,14 @@ def conditional_modes(given: Model, context: Context, compile: Compile) -> Value
                 (latent,), known = step.latents, {k: v[None] for k, v in modes.items()}
                 table = Settings(given, known, 1).evaluate(step.table)[0]
                 modes[latent.name] = step._options[table.argmax(0)].reshape(latent.shape)
+            elif isinstance(step, HiddenChain):
+                at = Settings(given, {k: v[None] for k, v in modes.items()}, 1)
+                modes |= {name: path[0] for name, path in step.mode(at).items()}
         given = fix(given, **modes)
+    if has_series(given, given.latents) and all(is_gaussian(x.prior) for x in given.latents):
+        with suppress(UnsupportedError):
+            smoothed = GaussianStates(given, given.latents).mode(Settings(given, {}, 1))
+            return modes | {name: path[0] for name, path in smoothed.items()}
     if given.latents:
         modes |= search(
             given, compile(given, jacobian=False), 0, Context(context.seed), _is_small(given)

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from unibayes.analysis.crossval.filtering import with_series_filtered
 from unibayes.analysis.crossval.refits import Refits
 from unibayes.analysis.crossval.rows import Rows
 from unibayes.analysis.crossval.schemes import leave_folds_out, leave_future_out, leave_one_out
@@ -129,6 +130,7 @@ class Design:
                     f"There are {len(self.units)} observed steps, too few to start after "
                     f"{self.start} and look {self.ahead} ahead. Lower `start` or `ahead`."
                 )
+            self.rows = with_series_filtered(rows, self.units)
             return
         self.units = Units.of_rows(rows) if by is None else Units.of_groups(rows, by)
         if self.units.copies.sum() < 2:

@@ -27,7 +27,7 @@ def plots(fit: Fit | CrossCheck | Effects | Any) -> dict[str, Figure]:
     MCMC gives "trace", "rank", "forest", "energy" and "pairs"; other draws give "densities",
     "forest" and "pairs"; a point estimate gives "estimates". A sample of the prior is drawn
     as other draws are. Replicated data add "predictive", with "bars" for counts and categories
-    and "survival" for censored times.
+    and "survival" for censored times; an outcome whose last steps are missing adds "forecast".
     A cross-check overlays its back ends in "densities" and "forest", and the table of `compare`
     gives "comparison". What `effects` returns gives "effects", a curve over the data.
 
