@@ -8,6 +8,7 @@ from scipy import stats
 
 import unibayes as ub
 from unibayes import dist
+from unibayes.analysis.evidence import methods
 
 pytestmark = pytest.mark.filterwarnings("ignore::unibayes.DiagnosisWarning")
 
@@ -161,7 +162,9 @@ def test_the_table_does_not_depend_on_where_it_is_made(workers):
     pd.testing.assert_frame_equal(there, ub.compare(models, fits, seed=1), check_exact=True)
 
 
-def test_one_poor_evidence_taints_every_probability():
+def test_one_poor_evidence_taints_every_probability(monkeypatch):
+    monkeypatch.setattr(methods, "_afresh", lambda job, reason: methods._bridge(job))
+    monkeypatch.setattr(methods, "_second_opinion", lambda job, first: first)
     poor = shift(prior=dist.Cauchy(0, 1))
     fits = {"poor": ub.infer(poor, seed=1, draws=20)}
     table = ub.compare({"exact": shift(), "poor": poor}, fits, seed=1)
@@ -276,3 +279,14 @@ def test_a_shared_discrete_latent_is_summed_for_evidence_and_sampled_for_loo():
     whole, others = terms.prod(1).mean(), (terms.prod(1, keepdims=True) / terms).mean(0)
     assert table.log_evidence["shift"] == pytest.approx(np.log(whole))
     assert table.elpd_loo["shift"] == pytest.approx(np.log(whole / others).sum(), abs=0.3)
+
+
+def test_a_bayes_factor_names_the_default_priors_that_it_rests_on():
+    rng = np.random.default_rng(1)
+    frame = pd.DataFrame({"x": rng.normal(size=30), "y": rng.normal(size=30)})
+    null = ub.evidence(ub.formula("y ~ 1")(frame), seed=1)
+    lazy = ub.bayes_factor(ub.evidence(ub.formula("y ~ x")(frame), seed=1), null)
+    assert "default prior ('x')" in str(lazy)
+    assert "default prior" in lazy._repr_html_()
+    chosen = ub.formula("y ~ x", priors={"x": dist.Normal(0, 0.5)})(frame)
+    assert "default" not in str(ub.bayes_factor(ub.evidence(chosen, seed=1), null))

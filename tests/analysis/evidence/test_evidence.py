@@ -65,15 +65,35 @@ def test_approximations_have_no_error_bar():
     assert not ub.evidence(heavy, method="laplace", seed=1).reliable
 
 
-def test_an_ordered_prior_integrates_to_one_only_if_it_is_iid():
-    @ub.model
-    def rising(loc):
-        ub.latent("x", dist.Normal(loc, 1), shape=np.shape(loc) or 3, ordered=True)
+@ub.model
+def rising(prior, shape=None):
+    ub.latent("x", prior, shape=shape, ordered=True)
 
-    iid, other = ub.evidence(rising(0), seed=1), ub.evidence(rising([0, 1]), seed=1)
-    assert_near(iid, 0)
-    assert_near(other, stats.norm.logcdf(0.5**0.5))
-    assert (iid.up_to_constant, other.up_to_constant) == (False, True)
+
+@pytest.mark.parametrize(
+    "model",
+    [
+        rising(dist.Normal(0, 1), 3),
+        rising(dist.Normal([0, 1], 1)),
+        rising(dist.StudentT(4, [2, 0, -1], [1, 0.3, 2])),
+        rising(dist.Gamma([1, 2, 3], rate=1)),
+        rising(dist.MvNormal([0, 1, 1], np.eye(3) + 0.5)),
+    ],
+)
+def test_an_ordered_prior_integrates_to_one(model):
+    found = ub.evidence(model, seed=1)
+    assert_near(found, 0)
+    assert not found.up_to_constant
+
+
+def test_an_ordered_prior_of_unknown_normaliser_has_no_evidence():
+    @ub.model
+    def spaced():
+        gap = ub.latent("gap", dist.Normal(0, 1))
+        ub.latent("x", dist.Normal(gap * np.arange(3), 1), ordered=True)
+
+    with pytest.raises(ub.UnsupportedError, match=r"'x' has no known normaliser.*'gap'"):
+        ub.evidence(spaced(), seed=1)
 
 
 def test_a_model_whose_latents_are_all_discrete_is_exact():
@@ -131,9 +151,10 @@ def test_a_bridge_with_no_overlap_is_not_reliable():
 
 def test_a_poor_fit_taints_its_evidence_and_any_bayes_factor():
     model, truth = evidences.hierarchical(noncentered=False)
-    poor = ub.evidence(model, ub.infer(model, seed=1, tune=100, draws=100), seed=1)
-    good = ub.evidence(evidences.hierarchical()[0], seed=1)
+    fit = ub.infer(model, seed=1, tune=20, draws=20)
+    poor, good = (ub.evidence(model, fit, method, seed=1) for method in ("bridge", "auto"))
     assert_near(good, truth)
+    assert "a new fit was made" in str(good) or "second estimate" in str(good)
     assert not poor.reliable
     assert "Raise" in poor.notes[0]
     assert "NOT reliable" in str(ub.bayes_factor(good, poor))
@@ -144,6 +165,16 @@ def test_an_improper_posterior_has_no_reliable_evidence():
     found = ub.evidence(model, ub.infer(model, seed=1, tune=200, draws=200, max_depth=6), seed=1)
     assert not found.reliable
     assert "finite integral" in str(found)
+
+
+@pytest.mark.parametrize(
+    ("scale", "is_finite"),
+    [(lambda x: ub.math.sqrt(1 + ub.math.exp(2 * x)), False), (ub.math.exp, True)],
+)
+def test_a_likelihood_that_levels_off_far_below_its_peak_is_infinite(scale, is_finite):
+    y = np.random.default_rng(0).normal(0, 3, 20)
+    found = ub.evidence(one_latent(dist.Flat(), lambda x: dist.Normal(0, scale(x)), y), seed=1)
+    assert found.reliable == np.isfinite(found.log_evidence) == is_finite
 
 
 def test_a_fit_of_something_else_is_refused():

@@ -79,15 +79,14 @@ def test_two_mixtures_are_folded_apart():
 )
 def test_a_mode_that_is_nearly_a_relabelling_is_missed_aloud(function, init):
     model = ub.model(function)((-1, 1))
-    stuck = ub.evidence(model, ub.infer(model, seed=1, init=init), seed=1)
+    stuck = ub.evidence(model, ub.infer(model, seed=1, init=init), "bridge", seed=1)
     assert stuck.log_evidence < by_enumeration((-1, 1)) - 0.2
     assert not stuck.reliable
     assert "Trading components" in stuck.notes[0]
 
 
-def test_auto_turns_to_smc_for_modes_that_cannot_be_folded():
+def test_auto_counts_modes_that_cannot_be_folded():
     found = ub.evidence(ub.model(batched)((-1, 1)), seed=1)
-    assert found.method == "smc"
     assert found.reliable
     assert abs(found.log_evidence - by_enumeration((-1, 1))) < 4 * found.se
 

@@ -1,10 +1,11 @@
-"""Chains that agree can still miss a mode, and their bridge must then say so."""
+"""Chains that agree can still miss a mode. A bridge must say so, and "auto" must mend it."""
 
 import numpy as np
 import pytest
 from scipy import special, stats
 
 import unibayes as ub
+from support import evidences
 from unibayes import dist
 
 Y = np.array([8.6, 9.9, 9.1, 8.2, 9.4])
@@ -22,10 +23,10 @@ def by_quadrature(loc):
     return special.logsumexp(terms) + np.log(step)
 
 
-def from_one_mode(model, init):
+def from_one_mode(model, init, method="bridge"):
     fit = ub.infer(model, seed=1, init=init)
     assert ub.diagnose(fit).ok
-    return ub.evidence(model, fit, seed=1)
+    return ub.evidence(model, fit, method, seed=1)
 
 
 @pytest.mark.parametrize("loc", [0, -3, 3])
@@ -65,3 +66,44 @@ def test_with_no_fit_both_modes_are_counted():
     found = ub.evidence(squared(0), seed=1)
     assert found.reliable
     assert abs(found.log_evidence - by_quadrature(0)) < 4 * found.se < 0.5
+
+
+def assert_right(found, truth):
+    assert found.reliable, found
+    assert abs(found.log_evidence - truth) < 4 * found.se < 0.5
+
+
+@pytest.mark.parametrize("loc", [0, -3])
+def test_a_second_estimate_mends_a_fit_of_one_mode(loc):
+    assert_right(from_one_mode(squared(loc), {"x": 3}, "auto"), by_quadrature(loc))
+
+
+@pytest.mark.long
+@pytest.mark.filterwarnings("ignore::unibayes.DiagnosisWarning")
+def test_a_narrow_mode_among_many_is_found():
+    model, truth = evidences.period()
+    fit = ub.infer(model, seed=1, init={"period": 60})
+    assert_right(ub.evidence(model, fit, seed=1), truth)
+    assert not ub.evidence(model, fit, "bridge", seed=1).reliable
+
+
+@pytest.mark.parametrize(
+    "target",
+    [
+        lambda: evidences.spike_and_slab(1),
+        lambda: evidences.spike_and_slab(1, written="factor"),
+        lambda: evidences.spike_and_slab(1, 1e-7, written="factor", first=0.1),
+        pytest.param(lambda: evidences.spike_and_slab(written="indicator"), marks=pytest.mark.long),
+        pytest.param(evidences.variable_selection, marks=pytest.mark.long),
+    ],
+)
+def test_a_spike_and_a_slab_are_both_counted(target):
+    model, truth = target()
+    assert_right(ub.evidence(model, seed=1), truth)
+
+
+@pytest.mark.parametrize("method", ["bridge", "laplace", "importance"])
+def test_other_methods_do_not_vouch_for_a_spike(method):
+    found = ub.evidence(evidences.spike_and_slab(1, spike=1e-6)[0], method=method, seed=1)
+    assert not found.reliable
+    assert "'effect' has a spike and a slab" in str(found)

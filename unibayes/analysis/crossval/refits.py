@@ -17,7 +17,7 @@ from unibayes.analysis.crossval.rows import Rows
 from unibayes.analysis.crossval.scores import Scores, average
 from unibayes.analysis.crossval.units import Units
 from unibayes.analysis.evidence.estimate import Estimate
-from unibayes.analysis.evidence.methods import Job, estimate
+from unibayes.analysis.evidence.methods import Job, integral
 from unibayes.engine import Context, available_cores, resolve_seed
 from unibayes.errors import InferenceError, UnsupportedError
 from unibayes.passes.marginalize import integrated
@@ -113,6 +113,6 @@ def _score(task: tuple[Fitting, Units, np.ndarray]) -> tuple[Scores, str | None]
 def _evidence(task: tuple[Fitting]) -> Estimate:
     ((rows, removed, backend, seed),) = task
     try:
-        return estimate(Job(rows.without(removed), None, backend, seed), "auto")
+        return integral(Job(rows.without(removed), None, backend, seed), "auto")
     except (InferenceError, UnsupportedError) as error:
         return Estimate(math.nan, math.nan, "auto", (str(error),))

@@ -5,12 +5,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from unibayes.analysis.evidence.comparability import (
-    Basis,
-    default_priors,
-    require_same_data,
-    why_constants_differ,
-)
+from unibayes.analysis.evidence.comparability import Basis, common_name, require_comparable
 from unibayes.analysis.evidence.methods import METHODS, Job, estimate
 from unibayes.engine import REGISTRY, resolve_seed
 from unibayes.errors import ModelError, UnsupportedError, suggest
@@ -80,9 +75,16 @@ def evidence(
         model: what a call of a model function gave. Finite discrete latents are summed out.
         fit: a fit of this model by any back end. A method that needs one makes its own if not.
         method: "exact", "bridge", "smc", "importance", "laplace", "bic", or "elbo" for a lower
-            bound. "auto" is exact where there is a closed form, and otherwise bridge sampling.
+            bound. "auto" is exact where there is a closed form, and otherwise bridge sampling. If
+            that is in doubt, or there are several modes, it makes independent estimates.
         backend: where a fit is made.
         seed: for that fit, and for the method's own draws.
+
+    >>> @ub.model
+    ... def coin(heads):
+    ...     ub.observe("heads", dist.Binomial(20, ub.latent("p", dist.Beta(1, 1))), heads)
+    >>> ub.evidence(coin(7))
+    Log evidence of coin: -3.044522 (exact, reliable)
     """
     if not isinstance(method, str) or method not in METHODS:
         raise UnsupportedError(
@@ -94,9 +96,9 @@ def evidence(
 
 def evidence_of(job: Job, method: str) -> Evidence:
     found, basis = estimate(job, method), Basis.of(job.model)
-    if math.isnan(found.log_evidence) or found.log_evidence == math.inf:
+    if not found.log_evidence < math.inf and not found.faults:
         found = found.adding(faults=["The density has no finite integral. Use proper priors."])
-    elif found.faults and found.method == "bridge" and basis.unnormalized:
+    elif found.faults and basis.unnormalized and found.log_evidence < math.inf:
         found = found.adding(remarks=["Check too that the posterior has a finite integral."])
     notes = (*found.faults, *found.remarks, *[basis.caveat()] * bool(basis.unnormalized))
     return Evidence(
@@ -108,24 +110,44 @@ def bayes_factor(evidence_a: Evidence, evidence_b: Evidence) -> BayesFactor:
     """How many times more probable the data are under the first model than under the second.
 
     It refuses models of different data, and unknown constants that do not cancel.
+
+    >>> @ub.model
+    ... def coin(heads):
+    ...     ub.observe("heads", dist.Binomial(20, ub.latent("p", dist.Beta(1, 1))), heads)
+    >>> round(ub.bayes_factor(ub.evidence(coin(3)), ub.evidence(ub.fix(coin(3), p=0.5))).value, 1)
+    43.8
     """
     for given in (evidence_a, evidence_b):
         if not isinstance(given, Evidence):
             raise ModelError(f"A result of ub.evidence is needed, not {type(given).__name__!r}.")
     a, b = evidence_a._basis, evidence_b._basis
-    notes = [*require_same_data(a, b), *default_priors([a, b])]
-    if reason := why_constants_differ(a, b):
-        raise ModelError(f"There is no Bayes factor of {a.name!r} over {b.name!r}. {reason}")
+    notes = require_comparable(a, b)
     log_value = evidence_a.log_evidence - evidence_b.log_evidence
     if math.isnan(log_value):
-        raise ModelError(f"The evidences of {a.name!r} and {b.name!r} have no ratio: both are 0.")
+        raise ModelError(
+            f"The evidences of {a.name!r} and {b.name!r} have no ratio: their logs are "
+            f"{evidence_a.log_evidence} and {evidence_b.log_evidence}."
+        )
     doubts = [
         f"The evidence of {x._basis.name!r} is not reliable. {x.notes[0]}"
         for x in (evidence_a, evidence_b)
         if not x.reliable
     ]
     se = math.hypot(evidence_a.se, evidence_b.se)
-    return BayesFactor(log_value, se, not doubts, (*doubts, *notes), _names=(a.name, b.name))
+    return BayesFactor(log_value, se, not doubts, (*doubts, *notes), _names=_told_apart(a, b))
+
+
+def _told_apart(a: Basis, b: Basis) -> tuple[str, str]:
+    """Two models of one function are known by the latents that each lacks."""
+    if a.name != b.name:
+        return a.name, b.name
+
+    def name(own: Basis, other: Basis) -> str:
+        held = set(map(common_name, own.latents))
+        lacking = [x for x in other.latents if common_name(x) not in held]
+        return own.name + f" without {', '.join(lacking[:2])}" * bool(lacking)
+
+    return name(a, b), name(b, a)
 
 
 def _with_error(value: float, se: float) -> str:

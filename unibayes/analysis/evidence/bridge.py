@@ -57,7 +57,7 @@ def bridge(
 ) -> Estimate:
     """The log integral of a density, from draws of it with the shape (chain, draw, coordinate)."""
     early, late = np.array_split(chains, 2, axis=1)
-    warp = _best_warp(log_density, gradient, early, rng)
+    warp, _ = _best_warp(log_density, gradient, early, rng)
     at_draws = _log_ratios(log_density, warp, warp.whiten(_rows(late)))
     at_normals = _log_ratios(log_density, warp, rng.standard_normal(_rows(late).shape))
 
@@ -67,9 +67,16 @@ def bridge(
     return Estimate(found.log_evidence, se, "bridge", tuple(_faults(found, se, ess_of_b)))
 
 
+def trial_error(
+    log_density: AtRows, gradient: AtRows, chains: np.ndarray, rng: np.random.Generator
+) -> float:
+    """How poorly the draws would bridge, judged on the halves that the estimate will not use."""
+    return _best_warp(log_density, gradient, np.array_split(chains, 2, axis=1)[0], rng)[1]
+
+
 def _best_warp(
     log_density: AtRows, gradient: AtRows, chains: np.ndarray, rng: np.random.Generator
-) -> warping.Warp:
+) -> tuple[warping.Warp, float]:
     """The warp with the least error in a small trial, on draws that it was not fitted to."""
     fitting, pilot = map(_rows, np.split(chains, [int(chains.shape[1] * (1 - _PILOT_SHARE))], 1))
     normals = rng.standard_normal(pilot.shape)
@@ -87,7 +94,7 @@ def _best_warp(
     # Correlations cost d³, which a large posterior pays only if it needs them.
     if pilot.shape[1] <= _MOST_ALWAYS_DENSE or min(errors.values()) > _POOR_PILOT:
         errors |= {warp: error(warp) for warp in warping.candidates(fitting, slopes, dense=True)}
-    return min(errors, key=errors.__getitem__)
+    return min(errors.items(), key=lambda pair: pair[1])
 
 
 def _log_ratios(log_density: AtRows, warp: warping.Warp, z: np.ndarray) -> np.ndarray:

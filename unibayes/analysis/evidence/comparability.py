@@ -25,6 +25,7 @@ _LOWER, _UPPER, _MEASURE, _COPIES = range(4)
 @dataclass(frozen=True, eq=False)
 class Basis:
     name: str
+    latents: tuple[str, ...]
     observed: dict[str, np.ndarray]
     """For each outcome, a row for each value: its bounds, its measure and its copies."""
     factors: tuple[str, ...]
@@ -44,11 +45,12 @@ class Basis:
         sites = [site for site in termed if _is_unnormalized(site)]
         return cls(
             model.name,
+            tuple(x.name for x in model.latents),
             {x.name: _values(x) for x in outcomes},
             tuple(x.name for x in model.factors if x.likelihood),
             tuple(site.name for site in sites),
             tuple(sorted(map(_digest_of_site, _with_ancestors(model, sites)))),
-            {x.name: _digest_of_site(x) for x in model.latents if x.has_default_prior},
+            {x.name: _digest_of_prior(x) for x in model.latents if x.has_default_prior},
         )
 
     def only(self, outcome: str) -> Self:
@@ -100,14 +102,28 @@ def require_same_data(a: Basis, b: Basis) -> list[str]:
 
 def default_priors(bases: Sequence[Basis]) -> list[str]:
     """A note on the default priors that the models do not share, on which their ratio rests."""
-    names = dict.fromkeys(
-        name
+    priors = [
+        {(common_name(name), digest): name for name, digest in basis.defaults.items()}
         for basis in bases
-        for name, digest in basis.defaults.items()
-        if any(other.defaults.get(name) != digest for other in bases)
-    )
+    ]
+    shared = set.intersection(*map(set, priors))
+    names = dict.fromkeys(name for own in priors for key, name in own.items() if key not in shared)
     listed = _listed(list(names)[:3]) + " and more" * (len(names) > 3)
-    return [f"The evidence rests on the default prior of {listed}: choose your own."] * bool(names)
+    note = f"What is tested has a default prior ({listed}), which sways the evidence: set your own."
+    return [note] * bool(names)
+
+
+def common_name(latent: str) -> str:
+    """A formula's intercept has another name once there are predictors to centre."""
+    return latent.removesuffix("_centred")
+
+
+def require_comparable(a: Basis, b: Basis) -> list[str]:
+    """Refuse two models that have no Bayes factor. Returns notes of doubt."""
+    notes = [*require_same_data(a, b), *default_priors([a, b])]
+    if reason := why_constants_differ(a, b):
+        raise ModelError(f"There is no Bayes factor of {a.name!r} over {b.name!r}. {reason}")
+    return notes
 
 
 def why_constants_differ(a: Basis, b: Basis) -> str | None:
@@ -159,7 +175,7 @@ def _values(outcome: Outcome) -> np.ndarray:
 
 def _is_unnormalized(site: Termed) -> bool:
     if isinstance(site, Latent):
-        return not site.prior._is_normalized or (site.ordered and not site.is_iid)
+        return not site.prior._is_normalized
     if isinstance(site, Factor):
         return not site.likelihood
     return not site.distribution._is_normalized
@@ -181,6 +197,11 @@ def _with_ancestors(model: Model, sites: Sequence[Termed]) -> list[Termed]:
 def _digest_of_site(site: Termed) -> bytes:
     own = [site.value] if isinstance(site, Latent) else []
     return _digest([term_of(site).total(), *own])
+
+
+def _digest_of_prior(latent: Latent) -> bytes:
+    nameless = {latent.value: graph.variable("", latent.shape)}
+    return _digest(graph.substitute([term_of(latent).total()], nameless))
 
 
 def _digest(outputs: Sequence[Expr]) -> bytes:

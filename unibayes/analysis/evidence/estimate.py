@@ -14,6 +14,8 @@ class Estimate:
     faults: tuple[str, ...] = ()
     """Why it is not reliable, and what to do."""
     remarks: tuple[str, ...] = ()
+    has_modes: bool = False
+    """Whether the posterior was found to have more than one mode that matters."""
 
     def adding(self, *, faults: Iterable[str] = (), remarks: Iterable[str] = ()) -> Self:
         return dataclasses.replace(

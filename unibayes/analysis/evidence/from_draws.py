@@ -1,20 +1,19 @@
-"""A model's evidence from draws of its posterior: the checks that surround bridge sampling."""
+"""A model's evidence from draws of its posterior: the checks that surround an estimate."""
 
 import math
 from collections.abc import Iterator, Mapping
-from dataclasses import replace
 
 import numpy as np
 
 from unibayes import results
-from unibayes.algorithms.optimize.surface import Surface
-from unibayes.analysis.evidence.bridge import FEWEST_DRAWS, bridge
+from unibayes.algorithms.weighting.spikes import MOST_COORDINATES, spiked
+from unibayes.analysis.evidence.bridge import FEWEST_DRAWS, bridge, trial_error
 from unibayes.analysis.evidence.estimate import Estimate
+from unibayes.analysis.evidence.improper import diverging_latent
+from unibayes.analysis.evidence.integrand import Integrand, integrands
 from unibayes.analysis.evidence.label_switching import Symmetry
-from unibayes.analysis.evidence.missed_modes import missed_mode, spread_starts
-from unibayes.density import Unconstrained
+from unibayes.analysis.evidence.missed_modes import with_missed_modes
 from unibayes.engine import ONE_BLAS_THREAD
-from unibayes.engine.compiler import LogDensity, native_compiler
 from unibayes.errors import InferenceError, UnsupportedError
 from unibayes.language import Model
 from unibayes.numerics.convergence import bfmi, convergence, ess, split
@@ -27,7 +26,6 @@ _LEAST_ESS = 100
 _MOST_DIVERGENT = 0.005
 _MOST_ON_EDGE = 0.001
 _MOST_STEIN_SCORE = 5
-_MOST_SHORTFALL = 0.01
 
 
 def follows_posterior(fit: Fit) -> bool:
@@ -49,31 +47,39 @@ def bridge_evidence(model: Model, fit: Fit, rng: np.random.Generator) -> Estimat
             f"Bridge sampling needs at least {FEWEST_DRAWS} draws a chain, not {count}, and does "
             "well with 1,000. Raise `draws`."
         )
-    density, space = native_compiler().compile(model), Unconstrained(model)
-    symmetry = Symmetry(model, draws, fold=True)
-    chains, lost = _finite(space.unconstrain(symmetry.draws))
-
-    def log_density(x: np.ndarray) -> np.ndarray:
-        with np.errstate(invalid="ignore"):
-            value = density.value(x)
-            if symmetry.is_folded:
-                value += symmetry.log_factor(space.constrain(x))
-        return np.where(value < np.inf, value, -np.inf)
-
+    forms = integrands(model, draws)
+    if infinite := _if_improper(forms, "bridge"):
+        return infinite
     with ONE_BLAS_THREAD:  # Rounding then does not depend on a worker's count of threads.
-        estimate = bridge(log_density, lambda x: density.value_and_grad(x)[1], chains, rng)
-    faults = [*_chain_faults(chains, space.labels), *_run_faults(results.statistics(fit))]
+        f = _best_form(forms, rng)
+        estimate = bridge(f.log_density, f.gradient, f.chains, rng)
+    faults = [*_chain_faults(f.chains, f.labels), *_run_faults(results.statistics(fit))]
     if "format_version" not in results.attributes(fit) or "lp" not in results.statistics(fit):
-        faults += _stranger_faults(chains, density, space)
-    if lost > _MOST_ON_EDGE:
+        faults += _stranger_faults(f)
+    if f.lost > _MOST_ON_EDGE:
         faults.append(
-            f"{lost:.1%} of the draws are NaN or were rounded onto the edge of their support. "
+            f"{f.lost:.1%} of the draws are NaN or were rounded onto the edge of their support. "
             "Use a prior with less mass at that edge."
         )
-    faults += symmetry.faults()
+    faults = [*_spike_faults(model), *faults, *f.symmetry.faults()]
     if not (faults or estimate.faults):
-        estimate = _with_missed_mode(estimate, chains, density, space, symmetry, rng)
-    return estimate.adding(faults=[*own_faults(fit), *faults], remarks=symmetry.remarks())
+        estimate = with_missed_modes(estimate, f, rng)
+    return estimate.adding(faults=[*own_faults(fit), *faults], remarks=f.symmetry.remarks())
+
+
+def checked(estimate: Estimate, model: Model, fit: Fit, rng: np.random.Generator) -> Estimate:
+    """A method's own estimate, with the checks that its draws cannot make of themselves."""
+    draws = results.latent_draws(model, fit)
+    forms = integrands(model, draws)
+    if infinite := _if_improper(forms, estimate.method):
+        return infinite
+    if estimate.method != "smc":  # Tempering counts every labelling.
+        estimate = estimate.adding(faults=Symmetry(model, draws, fold=False).faults())
+    if spiked(model):  # It has more modes than a search could list.
+        is_crossed = estimate.method == "smc" and results.attributes(fit).get("moves") == "elements"
+        return estimate.adding(faults=own_faults(fit) if is_crossed else _spike_faults(model))
+    estimate = estimate.adding(faults=own_faults(fit))
+    return estimate if estimate.faults else with_missed_modes(estimate, forms[-1], rng)
 
 
 def own_faults(fit: Fit) -> list[str]:
@@ -81,14 +87,29 @@ def own_faults(fit: Fit) -> list[str]:
     return [str(problem) for problem in results.method_problems(fit)]
 
 
-def _finite(chains: np.ndarray) -> tuple[np.ndarray, float]:
-    """The chains with a neighbour in place of each draw that is not finite, and their share."""
-    rows = chains.reshape(-1, chains.shape[-1])
-    usable = np.flatnonzero(np.isfinite(rows).all(1))
-    if not len(usable):
-        raise InferenceError("No draw lies inside the latents' supports. See ub.diagnose(fit).")
-    nearest = usable[np.searchsorted(usable, np.arange(len(rows))).clip(max=len(usable) - 1)]
-    return rows[nearest].reshape(chains.shape), 1 - len(usable) / len(rows)
+def _best_form(forms: list[Integrand], rng: np.random.Generator) -> Integrand:
+    if len(forms) == 1:
+        return forms[0]
+    return min(forms, key=lambda f: trial_error(f.log_density, f.gradient, f.chains, rng))
+
+
+def _if_improper(forms: list[Integrand], method: str) -> Estimate | None:
+    for name in filter(None, map(diverging_latent, forms)):
+        fault = (
+            f"The posterior has no finite integral: it levels off along {name!r}. Give that latent "
+            "a proper prior."
+        )
+        return Estimate(math.inf, math.nan, method, (fault,))
+    return None
+
+
+def _spike_faults(model: Model) -> Iterator[str]:
+    for name in spiked(model)[:1]:
+        yield (
+            f"The prior of {name!r} has a spike and a slab, which these draws seldom visit in "
+            "their due shares. Use method='auto', with priors that are proper and not vague, and "
+            f"at most {MOST_COORDINATES} unknowns; or widen the spike."
+        )
 
 
 def _chain_faults(chains: np.ndarray, labels: list[str]) -> Iterator[str]:
@@ -104,44 +125,12 @@ def _chain_faults(chains: np.ndarray, labels: list[str]) -> Iterator[str]:
         yield f"The ESS of {name!r} is {size:.0f}, under {_LEAST_ESS}. Raise `draws`."
 
 
-def _with_missed_mode(
-    estimate: Estimate,
-    chains: np.ndarray,
-    density: LogDensity,
-    space: Unconstrained,
-    symmetry: Symmetry,
-    rng: np.random.Generator,
-) -> Estimate:
-    """A weighty mode beyond the draws is a fault, and a slight one widens the error."""
-
-    def fold(x: np.ndarray) -> np.ndarray:
-        if not symmetry.is_folded:
-            return x
-        return space.unconstrain(symmetry.folded(space.constrain(x[None])))[0]
-
-    surface = Surface.of(density, space)
-    starts = spread_starts(space.model, space, surface, rng)
-    mode = missed_mode(surface, chains.reshape(-1, space.size), starts, fold, estimate.log_evidence)
-    if mode is None or mode.shortfall < estimate.se / 2:
-        return estimate
-    cause = (
-        f"The draws miss another mode of {space.labels[mode.coordinate]!r}, which would "
-        f"add about {mode.shortfall:.2g} to the log evidence."
-    )
-    if mode.shortfall > _MOST_SHORTFALL:
-        return estimate.adding(faults=[f"{cause} Use method='smc', or a prior that rules it out."])
-    widened = replace(estimate, se=math.hypot(estimate.se, mode.shortfall))
-    return widened.adding(remarks=[f"{cause} The error allows for it."])
-
-
-def _stranger_faults(
-    chains: np.ndarray, density: LogDensity, space: Unconstrained
-) -> Iterator[str]:
+def _stranger_faults(f: Integrand) -> Iterator[str]:
     """Draws with no stored density must show that they are this model's, by Stein's identity.
 
     With g the gradient of the log density, g and 1 + (x - mean x) g both have mean zero.
     """
-    slopes = density.value_and_grad(chains)[1]
+    chains, slopes = f.chains, f.gradient(f.chains)
     terms = np.concatenate([slopes, 1 + (chains - chains.mean((0, 1))) * slopes], -1)
     elements = np.moveaxis(terms, -1, 0)
     with np.errstate(all="ignore"):
@@ -149,7 +138,7 @@ def _stranger_faults(
             np.abs(elements.mean((1, 2))) / elements.std((1, 2)) * np.sqrt(ess(split(elements)))
         )
     if (scores > _MOST_STEIN_SCORE).any():
-        name = space.labels[np.nanargmax(scores) % space.size]
+        name = f.labels[np.nanargmax(scores) % f.space.size]
         yield (
             f"The draws of {name!r} do not follow this model's posterior. Pass a fit by ub.infer, "
             "or none."
@@ -157,11 +146,10 @@ def _stranger_faults(
 
 
 def _run_faults(stats: Mapping[str, np.ndarray]) -> Iterator[str]:
-    remedy = "or try `noncentered=True` in a hierarchy"
     if "diverging" in stats and (share := stats["diverging"].mean()) > _MOST_DIVERGENT:
         yield (
             f"{share:.1%} of the transitions diverged, so the draws may miss part of the "
-            f"posterior. Raise `target_accept`, {remedy}."
+            "posterior. Raise `target_accept`, or use priors with lighter tails."
         )
     if "energy" in stats and (least := bfmi(stats["energy"]).min()) < LEAST_BFMI:
-        yield f"BFMI is {least:.2f}, so the draws may miss a tail. Use lighter tails, {remedy}."
+        yield f"BFMI is {least:.2f}, so the draws may miss a tail. Use priors with lighter tails."

@@ -1,31 +1,38 @@
 """The ways to a model's evidence, and the choice among them."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from unibayes import graph, results
+from unibayes.algorithms.weighting.spikes import spiked
+from unibayes.analysis.evidence.across_modes import across_modes
 from unibayes.analysis.evidence.bic import bic
 from unibayes.analysis.evidence.elbo import VARIATIONAL, lower_bound, suits_full_rank
 from unibayes.analysis.evidence.estimate import Estimate
-from unibayes.analysis.evidence.from_draws import bridge_evidence, follows_posterior, own_faults
-from unibayes.analysis.evidence.label_switching import Symmetry
+from unibayes.analysis.evidence.from_draws import bridge_evidence, checked, follows_posterior
+from unibayes.analysis.evidence.integrand import integrands
+from unibayes.analysis.evidence.orderings import cut_latents, normalized
+from unibayes.analysis.evidence.summing import summed
 from unibayes.density import log_joint
 from unibayes.errors import InferenceError, ModelError, UnsupportedError
 from unibayes.inference.infer import infer_quietly
 from unibayes.language import Model
 from unibayes.passes.conjugacy.posterior import conjugate
-from unibayes.passes.marginalize import marginalize
 from unibayes.results import Fit
 
 _CAREFUL: dict[str, Any] = {"tune": 2000, "draws": 4000, "target_accept": 0.95}
-# A stream of its own: the fit may have been made from the same seed.
-_BRIDGE_STREAM = 1996
+_PARTICLES = (400, 2000)
+_RUNS = 12  # With fewer, their spread is now and then far too small.
+_HOPELESS = 1.0  # An error of SMC that more particles would not mend.
+_DISAGREEMENT = 3.5  # In standard errors.
+# Streams of their own: the fit may have been made from the same seed.
+_BRIDGE, _CHECKS, _MODES, _ORDERINGS = range(1996, 2000)
 
 
 @dataclass(eq=False)
@@ -44,8 +51,7 @@ class Job:
     @cached_property
     def smooth(self) -> Model:
         """The model with its discrete latents summed out."""
-        names = [latent.name for latent in self.model.latents if latent.is_discrete]
-        return marginalize(self.model, names) if names else self.model
+        return summed(self.model)
 
     @property
     def has_unknowns(self) -> bool:
@@ -61,6 +67,9 @@ class Job:
             self.smooth, method, backend=where, seed=self.seed, log_likelihood=False, **options
         )
 
+    def rng(self, stream: int) -> np.random.Generator:
+        return np.random.default_rng(np.random.SeedSequence(self.seed, spawn_key=(stream,)))
+
     def fit_by(self, method: str, *, backend: str | None = None) -> Fit:
         """The given fit if this method made it, and else a new one."""
         return self.fit if self.given_method == method else self.infer(method, backend=backend)
@@ -69,31 +78,89 @@ class Job:
 def require_fit(model: Model, fit: Fit) -> None:
     """Refuse a fit that is neither the model's, nor that of its sum over the discrete latents."""
     posterior = results.group(fit, "posterior")
-    summed = [x.name for x in model.latents if x.is_discrete and x.name not in posterior]
-    results.require_fit_of(marginalize(model, summed) if summed else model, fit)
+    is_summed = any(x.is_discrete and x.name not in posterior for x in model.latents)
+    results.require_fit_of(summed(model) if is_summed else model, fit)
 
 
 def estimate(job: Job, method: str) -> Estimate:
-    if not job.has_unknowns and method != "bic":
-        return _exact(job)
-    return METHODS[method](job)
+    if method == "bic":
+        return _bic(job)
+    cut = cut_latents(job.model)
+    return normalized(integral(job, method), cut, job.rng(_ORDERINGS))
+
+
+def integral(job: Job, method: str) -> Estimate:
+    """Of the model's joint density as it stands, in which an ordered prior may lack a constant."""
+    return METHODS[method](job) if job.has_unknowns else _exact(job)
 
 
 def _auto(job: Job) -> Estimate:
     with suppress(UnsupportedError):
         return _exact(job)
-    if job.fit is not None and follows_posterior(job.fit):
-        return _bridge(job)
+    if spiked(job.smooth) and (tempered := _tempered(job)):
+        return tempered  # No other method finds all of its modes.
     if job.given_method in ("smc", "importance"):
-        return METHODS[job.given_method](job)
-    unused = [f"A fit by {job.given_method!r} cannot be bridged, so one was made by NUTS."]
-    remarks, job.fit = unused * (job.fit is not None), None
-    found = _bridge(job)
-    if found.faults:
-        with suppress(UnsupportedError, InferenceError):
-            if not (tempered := _weighted(job.infer("smc", backend="native"), "smc")).faults:
-                found = tempered.adding(remarks=["Bridge sampling was not reliable here."])
-    return found.adding(remarks=remarks)
+        found = METHODS[job.given_method](job)
+    elif job.fit is None:
+        found = _bridge(job)
+    elif not follows_posterior(job.fit):
+        found = _afresh(job, f"A fit by {job.given_method!r} cannot be bridged")
+    elif _needs_better_draws(found := _bridge(job)):
+        found = _afresh(job, _cause(found))
+    is_in_doubt = found.faults or found.has_modes
+    return _second_opinion(job, found) if is_in_doubt and found.log_evidence < math.inf else found
+
+
+def _afresh(job: Job, reason: str) -> Estimate:
+    job.fit = None
+    return _bridge(job).adding(remarks=[f"{reason}, so a new fit was made by NUTS."])
+
+
+def _needs_better_draws(found: Estimate) -> bool:
+    """A longer run mends neither a missed mode nor an infinite integral."""
+    return bool(found.faults) and not found.has_modes and found.log_evidence != math.inf
+
+
+def _cause(found: Estimate) -> str:
+    return found.faults[0].split(". ")[0] if found.faults else "There are several modes"
+
+
+def _second_opinion(job: Job, first: Estimate) -> Estimate:
+    """Two estimates that owe nothing to the first draws, each held against the others."""
+    *_, form = integrands(job.smooth, results.latent_draws(job.smooth, job.fit))
+    weighted = None if form.symmetry.is_folded else across_modes(form, job.rng(_MODES))
+    is_settled = weighted is not None and not weighted.faults
+    tempered = _tempered(job, _PARTICLES[:1] if is_settled else _PARTICLES)
+    sound = [x for x in (weighted, tempered, first) if x and not x.faults]
+    rivals = [x for x in (weighted, tempered) if x] + [first] * (not first.faults)
+    # Every method errs by missing mass, so an estimate falls if another is clearly higher.
+    for found in sound:
+        if not any(_exceeds(rival, found) for rival in rivals):
+            remark = f"{_cause(first)}, so a second estimate was made."
+            return found.adding(remarks=[remark] * (found is not first))
+    remedy = "Narrow the priors, or rule out modes with bounds or `ordered=True`."
+    if sound:
+        best = max(rivals, key=lambda x: x.log_evidence)
+        values = " and ".join(f"{x.log_evidence:.2f} by {x.method}" for x in (sound[0], best))
+        return best.adding(faults=[f"Two estimates disagree: {values}. {remedy}"])
+    if not first.has_modes:
+        return first.adding(remarks=["A second estimate, by SMC, failed its checks too."])
+    best = weighted if weighted and _exceeds(weighted, first) else first
+    return replace(best, faults=(f"{_cause(first)}, and second estimates failed. {remedy}",))
+
+
+def _tempered(job: Job, populations: Sequence[int] = _PARTICLES) -> Estimate | None:
+    found = None
+    with suppress(UnsupportedError, InferenceError):
+        for particles in populations:
+            fit = job.infer("smc", backend="native", draws=particles, chains=_RUNS)
+            if not (found := _weighted(job, fit, "smc")).faults or not found.se < _HOPELESS:
+                break
+    return found
+
+
+def _exceeds(a: Estimate, b: Estimate) -> bool:
+    return a.log_evidence - b.log_evidence > _DISAGREEMENT * math.hypot(a.se, b.se)
 
 
 def _exact(job: Job) -> Estimate:
@@ -104,24 +171,23 @@ def _exact(job: Job) -> Estimate:
 
 
 def _bridge(job: Job) -> Estimate:
-    rng = np.random.default_rng(np.random.SeedSequence(job.seed, spawn_key=(_BRIDGE_STREAM,)))
+    rng = job.rng(_BRIDGE)
     if job.fit is not None:
         return bridge_evidence(job.smooth, job.fit, rng)
     job.fit = job.infer("nuts")
-    if not (found := bridge_evidence(job.smooth, job.fit, rng)).faults:
+    found = bridge_evidence(job.smooth, job.fit, rng)
+    if not _needs_better_draws(found):
         return found
     job.fit = job.infer("nuts", **_CAREFUL)
     return bridge_evidence(job.smooth, job.fit, rng)
 
 
 def _smc(job: Job) -> Estimate:
-    # Tempering from the prior counts every labelling of a mixture, whichever ones a run ends in.
-    return _weighted(job.fit_by("smc"), "smc")
+    return _weighted(job, job.fit_by("smc"), "smc")
 
 
 def _importance(job: Job) -> Estimate:
-    fit = job.fit_by("importance", backend="native")
-    return _weighted(fit, "importance").adding(faults=_uncovered_labellings(job.smooth, fit))
+    return _weighted(job, job.fit_by("importance", backend="native"), "importance")
 
 
 def _laplace(job: Job) -> Estimate:
@@ -131,8 +197,8 @@ def _laplace(job: Job) -> Estimate:
         "It is an approximation, with no standard error. Importance weights would move it by "
         f"{attrs['log_evidence_gap']:+.2g}."
     )
-    faults = (*own_faults(fit), *_uncovered_labellings(job.smooth, fit))
-    return Estimate(float(attrs["log_evidence"]), math.nan, "laplace", faults, (remark,))
+    found = Estimate(float(attrs["log_evidence"]), math.nan, "laplace", remarks=(remark,))
+    return checked(found, job.smooth, fit, job.rng(_CHECKS))
 
 
 def _bic(job: Job) -> Estimate:
@@ -147,16 +213,12 @@ def _elbo(job: Job) -> Estimate:
     return lower_bound(job.infer("advi", full_rank=suits_full_rank(job.smooth)))
 
 
-def _weighted(fit: Fit, method: str) -> Estimate:
+def _weighted(job: Job, fit: Fit, method: str) -> Estimate:
     attrs = results.attributes(fit)
     if "log_evidence" not in attrs:
         raise ModelError(f"This fit by {method!r} holds no evidence. Pass a fit by MCMC, or none.")
     value, se = float(attrs["log_evidence"]), float(attrs["log_evidence_se"])
-    return Estimate(value, se, method, tuple(own_faults(fit)))
-
-
-def _uncovered_labellings(model: Model, fit: Fit) -> list[str]:
-    return list(Symmetry(model, results.latent_draws(model, fit), fold=False).faults())
+    return checked(Estimate(value, se, method), job.smooth, fit, job.rng(_CHECKS))
 
 
 METHODS: dict[str, Callable[[Job], Estimate]] = {

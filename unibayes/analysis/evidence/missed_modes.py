@@ -1,157 +1,136 @@
-"""Look for a mode of the posterior that no chain visited.
+"""Whether draws give each mode of the posterior its due share.
 
-Chains that all keep to one mode pass every test of convergence, and their bridge leaves out the
-others' mass: log 2, if a sign is not identified. So optimisations start from points spread over the
-prior. Most are stopped early, on reaching the draws. A mode beyond the draws is weighed against
-their own mode by Laplace's formula, whose errors at the two largely cancel.
+Chains that all keep to one mode pass every test of convergence, and their evidence leaves out the
+others' mass: log 2, if a sign is not identified. So the prior is searched for modes. One beyond the
+draws is weighed against their own by Laplace's formula, whose errors at the two largely cancel. One
+among them, such as a spike in a slab, is weighed by importance sampling in a ball around it, and
+that mass is set against the share of the draws in the ball.
 """
 
-from collections.abc import Callable
-from typing import Any, NamedTuple
+import math
+from dataclasses import replace
 
 import numpy as np
+from scipy import special
 
-from unibayes.algorithms.optimize.curvature import Curvature
-from unibayes.algorithms.optimize.surface import Surface
-from unibayes.algorithms.weighting.priors import draw_start, why_prior_cannot_start
-from unibayes.analysis.evidence import warp as warping
-from unibayes.density import Unconstrained
+from unibayes.algorithms.modes.lbfgs import ascend
+from unibayes.algorithms.modes.mass import Mode, weigh
+from unibayes.algorithms.modes.search import Landscape, search_modes
+from unibayes.analysis.evidence.estimate import Estimate
+from unibayes.analysis.evidence.integrand import Integrand
 from unibayes.engine import ONE_BLAS_THREAD
-from unibayes.errors import InferenceError
-from unibayes.language import Model
 
-_STARTS_OF_EACH_KIND = 8
-_PRIOR_DRAWS = 400
-_MOST_STEPS = 150
-_MOST_WEIGHED = 3
-_MOST_COORDINATES = 2000
-_MOST_CORRELATED = 200
-_MOST_GAIN_AT_A_MODE = 0.5
-
-
-class MissedMode(NamedTuple):
-    coordinate: int
-    """The one in which it lies farthest from the draws."""
-    shortfall: float
-    """What its mass would add to the log evidence."""
+_MOST_COORDINATES = 1000
+_ROUNDS, _TOLERANCE = 200, 1e-5
+_POINTS_IN_A_BALL = 1000
+_SAME_PLACE = 1.0  # In standard deviations.
+_FEW = 20  # Coordinates. In more, a single basin is not worth the cubic time of weighing it.
+_ASIDE, _LEAST_RISE, _MOST_NEEDLES = 0.01, 1.0, 4
+_LEAST_SHARE = 1e-3
+_MOST_SHORTFALL, _MOST_ALLOWED_FOR = 0.01, 0.2
+_MOST_SCREENED = 50  # Coordinates. In more, no draw from the prior comes near a narrow mode.
 
 
-def spread_starts(
-    model: Model, space: Unconstrained, surface: Surface, rng: np.random.Generator
-) -> np.ndarray:
-    """Points around the origin, and the highest of many draws from the prior if it has draws."""
-    starts = rng.uniform(-2, 2, (_STARTS_OF_EACH_KIND, space.size))
-    if why_prior_cannot_start(model):
-        return starts
-    try:
-        drawn = space.unconstrain(draw_start(model, _PRIOR_DRAWS, rng).values)
-    except InferenceError:
-        return starts
-    return np.vstack(
-        [starts, drawn[np.argsort(-surface.log_densities(drawn))[:_STARTS_OF_EACH_KIND]]]
+@np.errstate(all="ignore")
+def with_missed_modes(estimate: Estimate, f: Integrand, rng: np.random.Generator) -> Estimate:
+    """A weighty mode that the draws miss is a fault, and a slight one widens the error."""
+    if f.space.size > _MOST_COORDINATES:
+        return estimate
+    with ONE_BLAS_THREAD:
+        shares, gaps, modes = _gaps(f, survey(f, rng), estimate, rng)
+    if not modes:
+        return estimate
+    estimate = replace(estimate, has_modes=bool(shares.sum() > _LEAST_SHARE))
+    shortfall = float(np.log1p(np.abs(gaps).sum()))
+    if shortfall < np.fmin(estimate.se / 2, _MOST_SHORTFALL):
+        return estimate
+    worst = modes[np.abs(gaps).argmax()]
+    name = f.labels[np.argmax(np.abs(worst.loc - np.median(f.rows, 0)) / _widths(worst))]
+    cause = (
+        f"The draws miss another mode of {name!r}, which would add about {shortfall:.2g} to the "
+        "log evidence."
+        if gaps.max() > 0.75 * shares[gaps.argmax()]
+        else f"The draws give the modes of {name!r} shares that are off by about {shortfall:.2g}."
     )
+    if shortfall > min(np.fmax(_MOST_SHORTFALL, 2 * estimate.se), _MOST_ALLOWED_FOR):
+        return estimate.adding(faults=[f"{cause} Use method='auto', or a prior that rules it out."])
+    widened = replace(estimate, se=math.hypot(estimate.se, shortfall))
+    return widened.adding(remarks=[f"{cause} The error allows for it."])
 
 
-def missed_mode(
-    surface: Surface,
-    rows: np.ndarray,
-    starts: np.ndarray,
-    fold: Callable[[np.ndarray], np.ndarray],
-    log_evidence: float,
-) -> MissedMode | None:
-    """The weightiest mode beyond the draws in `rows`. `fold` gives a point their labelling."""
-    if rows.shape[1] > _MOST_COORDINATES:
-        return None
-    with np.errstate(all="ignore"), ONE_BLAS_THREAD:
-        region = _Region(rows)
-        home = region.ascent(surface, rows.mean(0), stops_inside=False)
-        region.include(home)
-        ends = [fold(region.ascent(surface, start)) for start in starts]
-        ends = [x for x in ends if np.isfinite(x).all() and region.gaps(x).max() > 0]
-        highest = sorted(ends, key=surface.log_density, reverse=True)
-        modes = filter(None, (_mode(surface, x) for x in _distinct(highest, region.scales)))
-        for mode in sorted(modes, key=lambda mode: mode.log_mass, reverse=True):
-            gaps = region.gaps(mode.x) / np.linalg.norm(mode.root, axis=1)
-            if gaps.max() > 1:
-                own = _mode(surface, home)
-                log_ratio = mode.log_mass - (own.log_mass if own else log_evidence)
-                return MissedMode(int(gaps.argmax()), float(np.logaddexp(0, log_ratio)))
-    return None
+def survey(f: Integrand, rng: np.random.Generator) -> Landscape:
+    return search_modes(f.density, f.space, rng, thorough=f.space.size <= _MOST_SCREENED)
 
 
-class _Region:
-    """The box that holds the draws."""
-
-    def __init__(self, rows: np.ndarray) -> None:
-        self.lower, self.upper, self.scales = rows.min(0), rows.max(0), rows.std(0)
-        dense = warping.by_moments(rows, True) if rows.shape[1] <= _MOST_CORRELATED else iter(())
-        self._warp = next(dense, None) or next(warping.by_moments(rows, False))
-
-    def include(self, x: np.ndarray) -> None:
-        """A hierarchy's joint mode can lie well outside its draws, and is still their own."""
-        self.lower = np.minimum(self.lower, x - self.scales)
-        self.upper = np.maximum(self.upper, x + self.scales)
-
-    def gaps(self, x: np.ndarray) -> np.ndarray:
-        """How far each coordinate is outside; negative inside."""
-        return np.maximum(self.lower - x, x - self.upper)
-
-    def ascent(self, surface: Surface, x: np.ndarray, *, stops_inside: bool = True) -> np.ndarray:
-        """Where a short run of L-BFGS ends, in coordinates that whiten the draws."""
-        from scipy import optimize
-
-        first = surface.log_density(x)
-        wall = first - 1e3 * (1 + abs(first))  # The line search gives up at an infinity.
-
-        def point(z: np.ndarray) -> np.ndarray:
-            return self._warp.centre + self._warp.offsets(z)
-
-        def cost(z: np.ndarray) -> tuple[float, np.ndarray]:
-            log_density, slope = surface.value_and_grad(point(z))
-            return (
-                (-log_density, -self._warp.pull_back(slope))
-                if log_density > wall
-                else (-wall, 0 * z)
-            )
-
-        def stop_if_inside(z: np.ndarray) -> None:
-            if stops_inside and self.gaps(point(z)).max() < 0:
-                raise StopIteration
-
-        if first == -np.inf:
-            return x
-        options: Any = {"maxiter": _MOST_STEPS, "maxfun": 2 * _MOST_STEPS}
-        found = optimize.minimize(
-            cost,
-            self._warp.whiten(x),
-            jac=True,
-            method="L-BFGS-B",
-            callback=stop_if_inside,
-            options=options,
-        )
-        return point(found.x)
+def needles(f: Integrand) -> list[Mode]:
+    """Modes at 0 that are too narrow for a search to hit, as a spike written by hand is."""
+    rows = f.rows
+    scales, centre = rows.std(0), np.median(rows, 0)
+    start = rows[np.argmin((((rows - centre) / scales) ** 2).sum(1))]
+    at_zero, aside = np.where(np.eye(len(start)), 0, start), np.diag(_ASIDE * scales)
+    here, left, right = (f.density.value(at_zero + side * aside) for side in (0, -1, 1))
+    rises = here - np.maximum(left, right)
+    return [
+        weigh(f.density, at_zero[j], np.where(aside[j], _ASIDE**4 * scales, scales) ** 2)
+        for j in np.flatnonzero(rises > _LEAST_RISE)[:_MOST_NEEDLES]
+    ]
 
 
-def _distinct(points: list[np.ndarray], scales: np.ndarray) -> list[np.ndarray]:
-    kept: list[np.ndarray] = []
-    for x in points:
-        if all((np.abs(x - other) > scales).any() for other in kept):
-            kept.append(x)
-    return kept[:_MOST_WEIGHED]
+def _gaps(
+    f: Integrand, landscape: Landscape, estimate: Estimate, rng: np.random.Generator
+) -> tuple[np.ndarray, np.ndarray, list[Mode]]:
+    """Each other mode's mass over the estimate, how much of that the draws lack, and the modes."""
+    rows = f.rows
+    lower, upper, scales = rows.min(0), rows.max(0), rows.std(0)
+    own = ascend(f.density, rows[[f.log_density(rows).argmax()]], _ROUNDS, _TOLERANCE)
+    # A hierarchy's joint mode can lie well outside its draws, and is still their own.
+    lower, upper = np.minimum(lower, own.x[0] - scales), np.maximum(upper, own.x[0] + scales)
+    tops = np.array([f.folded(x) for x in landscape.basins.x]).reshape(-1, f.space.size)
+    is_plain = landscape.has_one_basin and ((lower < tops) & (tops < upper)).all()
+    if not (spikes := needles(f)) and is_plain and f.space.size > _FEW:
+        return np.zeros(0), np.zeros(0), []
+
+    home = weigh(f.density, own.x[0], own.variances[0])
+    found, modes = [], list[Mode]()
+    for mode in (_folded(f, mode) for mode in [home, *landscape.modes, *spikes] if mode.is_firm):
+        if any(_is_same(x, mode) for x in modes):
+            continue
+        if (np.maximum(lower - mode.loc, mode.loc - upper) > _widths(mode)).any():
+            total = home.log_mass if home.is_firm else estimate.log_evidence
+            share, seen = math.exp(min(mode.log_mass - total, 700)), 0.0
+        else:
+            share, seen = _ball(f, mode, estimate.log_evidence, rng)
+        is_home = home.is_firm and not modes
+        modes.append(mode)
+        if not is_home or seen < share / 4:
+            found.append((share, share - seen, mode))
+    shares, gaps, others = zip(*found, strict=True) if found else ((), (), ())
+    return np.array(shares), np.array(gaps), list(others)
 
 
-def _mode(surface: Surface, x: np.ndarray) -> Curvature | None:
-    """The curvature at a point that is close to a smooth mode."""
-    log_density, slope = surface.value_and_grad(x)
-    if log_density == -np.inf:
-        return None
-    at = Curvature(surface, x, log_density)
-    step, gain = at.newton_step(slope)
-    if not gain < _MOST_GAIN_AT_A_MODE:
-        return None
-    for _ in range(2):  # Firmness is judged by how the surface falls, so it needs the very top.
-        x = at.x + step
-        log_density, slope = surface.value_and_grad(x)
-        at = Curvature(surface, x, log_density)
-        step, _ = at.newton_step(slope)
-    return at if at.is_firm.all() else None
+def _is_same(a: Mode, b: Mode) -> bool:
+    """A spike in the middle of a slab has its place, but not its height."""
+    is_near = np.linalg.norm(a.standardized(b.loc)) < _SAME_PLACE
+    return bool(is_near and abs(a.log_density - b.log_density) < _SAME_PLACE**2)
+
+
+def _folded(f: Integrand, mode: Mode) -> Mode:
+    loc = f.folded(mode.loc)
+    return mode if np.allclose(loc, mode.loc) else weigh(f.density, loc, _widths(mode) ** 2)
+
+
+def _ball(
+    f: Integrand, mode: Mode, log_evidence: float, rng: np.random.Generator
+) -> tuple[float, float]:
+    """The mass around a mode over the evidence, and the share of the draws that lie there."""
+    size = len(mode.loc)
+    z = rng.standard_normal((_POINTS_IN_A_BALL, size))
+    squares, reach = np.vecdot(z, z), special.chdtri(size, 0.01)
+    log_ratios = f.log_density(mode.loc + z @ mode.root.T) - mode.log_density + squares / 2
+    log_mass = mode.log_mass + special.logsumexp(log_ratios[squares < reach]) - math.log(len(z))
+    seen = (mode.standardized(f.rows) ** 2).sum(1) < reach
+    return math.exp(min(log_mass - log_evidence, 700)), float(seen.mean())
+
+
+def _widths(mode: Mode) -> np.ndarray:
+    return np.linalg.norm(mode.root, axis=1)

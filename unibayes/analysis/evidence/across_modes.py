@@ -1,0 +1,73 @@
+"""The evidence of a posterior with a few modes, by importance sampling around all of them.
+
+The proposal is a mixture with a Student t at each mode that a search finds, and a wider one for
+its tails. Half of the weight follows Laplace's masses and half is spread evenly, so that a mode
+whose mass was misjudged is still drawn from (Hesterberg 1995). Z is the mean of density over
+proposal.
+"""
+
+import itertools
+import math
+from dataclasses import replace
+
+import numpy as np
+from scipy import special
+
+from unibayes.algorithms.modes.mass import Mode
+from unibayes.analysis.evidence.estimate import Estimate
+from unibayes.analysis.evidence.integrand import Integrand
+from unibayes.analysis.evidence.missed_modes import needles, survey
+from unibayes.engine import ONE_BLAS_THREAD
+from unibayes.numerics.psis import pareto_k
+from unibayes.numerics.student_t import log_student_t
+from unibayes.numerics.weights import effective_size, log_mean
+
+_DRAWS = 16_000
+_DF = 4
+_WIDER, _WIDER_SHARE = 4.0, 0.25
+_MOST_PARETO_K = 0.5  # Above it the weights have no variance, so their error means nothing.
+_HARMLESS = math.log(20)  # A greatest weight, over the mean, that no tail could lie behind.
+_LEAST_ESS = 800
+_LEAST_LOG_SHARE = -15.0
+_WITHIN = 3.0  # In standard deviations.
+
+
+@np.errstate(all="ignore")
+def across_modes(f: Integrand, rng: np.random.Generator) -> Estimate | None:
+    """None if there is no mode to start from, or if the weights fail."""
+    with ONE_BLAS_THREAD:
+        landscape = survey(f, rng)
+        spikes = [mode for mode in needles(f) if mode.is_firm]
+        if not (modes := sorted([*landscape.modes, *spikes], key=lambda mode: -mode.log_mass)):
+            return None
+        modes = [x for x in modes if x.log_mass - modes[0].log_mass > _LEAST_LOG_SHARE]
+        shares = (special.softmax([x.log_mass for x in modes]) + 1 / len(modes)) / 2
+        modes += [replace(x, root=_WIDER * x.root) for x in modes]
+        shares = np.outer([1 - _WIDER_SHARE, _WIDER_SHARE], shares).ravel()
+        counts, size = np.ceil(shares * _DRAWS).astype(int), f.space.size
+        parts = []
+        for mode, count in zip(modes, counts, strict=True):
+            z = rng.standard_normal((count, size)) * np.sqrt(_DF / rng.chisquare(_DF, (count, 1)))
+            parts.append(mode.loc + z @ mode.root.T)
+        x = np.vstack(parts)
+        log_components = [
+            log_student_t((mode.standardized(x) ** 2).sum(1), _DF, size)
+            - np.linalg.slogdet(mode.root)[1]
+            for mode in modes
+        ]
+    log_proposal = special.logsumexp(log_components, 0, b=counts[:, None] / len(x))
+    log_weights = np.nan_to_num(f.density.value(x), nan=-np.inf, neginf=-np.inf) - log_proposal
+    ess = effective_size(log_weights)
+    is_bounded = log_weights.max() - log_mean(log_weights) < _HARMLESS
+    if not (ess >= _LEAST_ESS and (is_bounded or pareto_k(log_weights) <= _MOST_PARETO_K)):
+        return None
+    found = Estimate(log_mean(log_weights), math.sqrt(1 / ess - 1 / len(x)), "importance")
+    fault = "The search may have missed a mode. Narrow the priors, so that fewer are possible."
+    may_combine = size > 1 and _are_nested(landscape.weighty + spikes)
+    return found.adding(faults=[fault] * (may_combine or not landscape.is_complete))
+
+
+def _are_nested(modes: list[Mode]) -> bool:
+    """A mode within another, as a spike is in a slab, tells of a mode for each set of elements."""
+    pairs = itertools.permutations(modes, 2)
+    return any(np.linalg.norm(a.standardized(b.loc)) < _WITHIN for a, b in pairs)

@@ -1,0 +1,77 @@
+"""A posterior's unnormalised density with draws of it, in coordinates that suit an integral."""
+
+from collections.abc import Mapping
+
+import numpy as np
+
+from unibayes import results
+from unibayes.analysis.evidence.label_switching import Symmetry
+from unibayes.density import Settings, Unconstrained
+from unibayes.engine.compiler import native_compiler
+from unibayes.errors import InferenceError
+from unibayes.inference.coordinates import choose_coordinates
+from unibayes.language import Model
+from unibayes.passes.reparameterize import Reparameterized
+
+
+class Integrand:
+    """Where labels can be traded, the draws and the density are folded onto one labelling."""
+
+    def __init__(self, change: Reparameterized, symmetry: Symmetry) -> None:
+        self._change, self.symmetry = change, symmetry
+        self.density = native_compiler().compile(change.model)
+        self.space = Unconstrained(change.model)
+        names = dict(zip(change.inverses, change.formulas, strict=True))
+        self.labels = [names[label] for label in self.space.labels]
+        """The user's name for the latent of each coordinate."""
+        draws, lead = results.as_settings(change.original, symmetry.draws)
+        self.chains, self.lost = _finite(self._coordinates(draws).reshape(*lead, -1))
+        """The draws, with the axes (chain, draw, coordinate), and the share that were unusable."""
+
+    @property
+    def rows(self) -> np.ndarray:
+        return self.chains.reshape(-1, self.space.size)
+
+    def log_density(self, x: np.ndarray) -> np.ndarray:
+        with np.errstate(invalid="ignore"):
+            value = self.density.value(x)
+            if self.symmetry.is_folded:
+                value += self.symmetry.log_factor(self._latents(x))
+        return np.where(value < np.inf, value, -np.inf)
+
+    def gradient(self, x: np.ndarray) -> np.ndarray:
+        return self.density.value_and_grad(x)[1]
+
+    def folded(self, x: np.ndarray) -> np.ndarray:
+        """A point, with the labelling of the draws."""
+        if not self.symmetry.is_folded:
+            return x
+        values = self.symmetry.folded(self._latents(x[None]))
+        return self._coordinates(Settings(self._change.original, values, 1))[0]
+
+    def _latents(self, x: np.ndarray) -> dict[str, np.ndarray]:
+        formulas = self._change.formulas
+        values = self.space.evaluate(self.space.in_coordinates(list(formulas.values())), x)
+        return dict(zip(formulas, values, strict=True))
+
+    def _coordinates(self, latents: Settings) -> np.ndarray:
+        inverses = self._change.inverses
+        values = latents.evaluate_all(list(inverses.values()))
+        return self.space.unconstrain(dict(zip(inverses, values, strict=True)))
+
+
+def integrands(model: Model, draws: Mapping[str, np.ndarray]) -> list[Integrand]:
+    """The integrand in the model's own coordinates, and then with any hierarchy whitened."""
+    symmetry, choice = Symmetry(model, draws, fold=True), choose_coordinates(model, None)
+    changes = [Reparameterized.identity(model), *[choice.change] * bool(choice.forms)]
+    return [Integrand(change, symmetry) for change in changes]
+
+
+def _finite(chains: np.ndarray) -> tuple[np.ndarray, float]:
+    """The chains with a neighbour in place of each draw that is not finite, and their share."""
+    rows = chains.reshape(-1, chains.shape[-1])
+    usable = np.flatnonzero(np.isfinite(rows).all(1))
+    if not len(usable):
+        raise InferenceError("No draw lies inside the latents' supports. See ub.diagnose(fit).")
+    nearest = usable[np.searchsorted(usable, np.arange(len(rows))).clip(max=len(usable) - 1)]
+    return rows[nearest].reshape(chains.shape), 1 - len(usable) / len(rows)
