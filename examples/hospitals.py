@@ -5,10 +5,7 @@ Volume 1. Run it as `python examples/hospitals.py [folder for the report, plots 
 """
 
 import sys
-import textwrap
 from pathlib import Path
-
-import arviz as az
 
 import unibayes as ub
 from unibayes import dist
@@ -23,7 +20,7 @@ def varying(hospital, operations, deaths=None):
     h = ub.index("hospital", hospital)
     mu = ub.latent("mu", dist.Normal(-2, 1.5))
     tau = ub.latent("tau", dist.HalfNormal(1))
-    log_odds = ub.latent("log_odds", dist.Normal(mu, tau), dims="hospital", noncentered=True)
+    log_odds = ub.latent("log_odds", dist.Normal(mu, tau), dims="hospital")
     ub.deterministic("risk", ub.math.sigmoid(log_odds), dims="hospital")
     n = ub.data("operations", operations)
     ub.observe("deaths", dist.Binomial(n, logits=log_odds[h]), deaths)
@@ -46,14 +43,14 @@ def main(folder: Path) -> None:
     model = varying(HOSPITALS, OPERATIONS, DEATHS)
     print(model, end="\n\n")
 
-    fit = ub.infer(model, seed=1, target_accept=0.9)
-    print(az.summary(fit, var_names=["mu", "tau", "risk"], round_to=3).to_string(), end="\n\n")
+    fit = ub.infer(model, seed=1)
+    print(ub.summary(fit, ["mu", "tau", "risk"]).round(3).to_string(), end="\n\n")
     print(ub.diagnose(fit), end="\n\n")
     figures = ub.plots(fit)
 
     check = None
     if others := [name for name in ("pymc", "numpyro") if name in ub.backends()]:
-        check = ub.crosscheck(model, against=others, seed=1, target_accept=0.9)
+        check = ub.crosscheck(model, against=others, seed=1)
         print(check, end="\n\n")
         figures |= {f"crosscheck_{name}": figure for name, figure in ub.plots(check).items()}
 
@@ -62,16 +59,23 @@ def main(folder: Path) -> None:
     rivals = [pooled(OPERATIONS, DEATHS), separate(HOSPITALS, OPERATIONS, DEATHS)]
     table = ub.compare([model, *rivals], {"varying": fit}, seed=1)
     print(table.drop(columns="notes").round(3).to_string())
-    for name, notes in table.notes[table.notes != ""].items():
-        print(textwrap.fill(f"{name}: {notes}", 100, subsequent_indent="  "))
+    for name, notes in table.notes.items():
+        for note in notes.splitlines():
+            print(f"{name}: {note}")
     figures |= ub.plots(table)
+
+    print("", ub.prior_sensitivity(fit), sep="\n", end="\n\n")
+    curve = ub.bayes_factor_curve(model, rivals[0], widths=[0.1, 0.3, 1, 3, 10], seed=1)
+    print(curve)
+    figures |= ub.plots(curve)
 
     folder.mkdir(parents=True, exist_ok=True)
     ub.save(fit, folder / "fit.nc")
     for name, figure in figures.items():
         figure.savefig(folder / f"{name}.png", dpi=100)
     page = folder / "report.html"
-    ub.report(fit, page, model=model, comparison=table, crosscheck=check, evidence=evidence)
+    extras = {"comparison": table, "crosscheck": check, "evidence": evidence, "prior_width": curve}
+    ub.report(fit, page, model=model, **extras)
     print(f"\nWrote {page}, the fit and {len(figures)} plots.")
 
 

@@ -80,7 +80,7 @@ def sample_prior(
 
 
 def log_likelihood(model: Model, fit: Fit) -> Fit:
-    """Add the pointwise log likelihood to a fit of this model, in place, and return the fit.
+    """Add the pointwise log likelihood and log prior to a model's fit, in place, and return it.
 
     >>> @ub.model
     ... def coin():
@@ -89,10 +89,13 @@ def log_likelihood(model: Model, fit: Fit) -> Fit:
     >>> list(ub.log_likelihood(coin(), fit).log_likelihood)
     ['heads']
     """
-    group = results.likelihood_group(model, results.require_fit_of(require_model(model), fit))
+    model = require_model(model)
+    draws = results.require_fit_of(model, fit)
+    group = results.likelihood_group(model, draws)
     if not group.data_vars:
         raise ModelError(f"{model.name!r} observes nothing, so it has no likelihood.")
     posterior = results.group(fit, "posterior")
-    group = group.assign_coords(chain=posterior["chain"], draw=posterior["draw"])
-    results.set_group(fit, "log_likelihood", group)
+    labels = {"chain": posterior["chain"], "draw": posterior["draw"]}
+    results.set_group(fit, "log_likelihood", group.assign_coords(labels))
+    results.set_group(fit, "log_prior", results.log_prior_group(model, draws).assign_coords(labels))
     return fit

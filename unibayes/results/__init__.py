@@ -1,6 +1,7 @@
 """The one place that writes and reads ArviZ results."""
 
 from unibayes.results.arviz_api import Fit, group, has_group, set_group, version
+from unibayes.results.log_prior import log_prior_group
 from unibayes.results.problem import Problem
 from unibayes.results.reading import (
     Elements,
@@ -42,6 +43,7 @@ __all__ = [
     "latent_draws",
     "likelihood_group",
     "likelihood_terms",
+    "log_prior_group",
     "method_problems",
     "provenance",
     "require_fit_of",

@@ -44,17 +44,19 @@ def test_a_full_report_is_one_file_in_which_labels_stay_text(tmp_path, register)
     comparison = ub.compare({MARKUP: model, "narrow": shop(scale=1)}, seed=1)
     path = tmp_path / "new folder" / "report.html"
     extras = {"comparison": comparison, "crosscheck": check, "evidence": evidence, "bic": bic}
+    extras["prior_width"] = ub.bayes_factor_curve(model, ub.fix(model, mu=0))
     assert ub.report(fit, path, model=model, **extras) == path
 
     page = Page(path)
     assert {str(x) for x in (model, evidence, bic, check, ub.diagnose(fit))} <= set(page.texts)
+    assert str(ub.prior_sensitivity(fit)) in page.texts
     mean, sd = map(float, page.after(f"mu[{MARKUP}]", 2))
     draws = fit.posterior["mu"].values
     np.testing.assert_allclose([mean, sd], [draws.mean(), draws.std()], rtol=1e-3)
     assert page.after(MARKUP, 1) == [f"{comparison.log_evidence.iloc[0]:.3f}"]
     assert not any(tag in ("script", "link") or "href" in attrs for tag, attrs in page.tags)
     sources = [attrs["src"] for _, attrs in page.tags if "src" in attrs]
-    assert len(sources) == 7
+    assert len(sources) == 8
     assert all(source.startswith("data:image/png") for source in sources)
 
 

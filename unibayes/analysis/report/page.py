@@ -14,9 +14,12 @@ from unibayes import results
 from unibayes.analysis.checks.crosscheck import CrossCheck
 from unibayes.analysis.report.comparison import comparison_figures, require_comparison
 from unibayes.analysis.report.figures import fit_figures, overlay_figures
-from unibayes.errors import ModelError
+from unibayes.analysis.report.prior_width import prior_width_figures
+from unibayes.analysis.sensitivity.bayes_factor_curve import BayesFactorCurve
+from unibayes.analysis.sensitivity.power_scaling import THRESHOLD, sensitivity_of
+from unibayes.errors import ModelError, UnsupportedError
 from unibayes.language import Model, require_model
-from unibayes.results import Fit, Verdict
+from unibayes.results import Elements, Fit, Verdict
 from unibayes.results.arviz_api import Figure
 from unibayes.results.diagnosis import LEAST_ESS, MOST_R_HAT, diagnose
 from unibayes.results.summary import has_chains, worst_first
@@ -42,11 +45,12 @@ _CAPTIONS = {
     "bars": "How often each value occurs, beside the range that replicated data sets give.",
     "survival": "The Kaplan-Meier curve of the data, over those of replicated data sets.",
     "comparison": "Where a criterion applies to every model, its best is in colour.",
+    "prior_width": "A conclusion that holds at every reasonable width is safe from the prior.",
 }
 _FORMATS = {
     **dict.fromkeys(("ess_bulk", "ess_tail"), ".0f"),
     **dict.fromkeys(("bic", "elpd_loo", "elpd_se", "elpd_diff", "diff_se", "stacking", "z"), ".2f"),
-    **dict.fromkeys(("r_hat", "log_evidence"), ".3f"),
+    **dict.fromkeys(("r_hat", "log_evidence", "prior", "likelihood"), ".3f"),
 }
 
 
@@ -76,8 +80,9 @@ def report(
     crosscheck: CrossCheck | None = None,
     evidence: Verdict | None = None,
     bic: Verdict | None = None,
+    prior_width: BayesFactorCurve | None = None,
 ) -> Path:
-    """Write a fit's diagnosis, summary and plots to one HTML file that needs no network.
+    """Write a fit's diagnosis, summary, prior sensitivity and plots to one offline HTML file.
 
     Args:
         fit: a result with a posterior, from any method.
@@ -87,6 +92,7 @@ def report(
         crosscheck: the result of `ub.crosscheck`.
         evidence: the result of `ub.evidence`.
         bic: the result of `ub.bic`.
+        prior_width: the result of `ub.bayes_factor_curve`.
 
     >>> model = ub.model(lambda: ub.latent("x", dist.Normal(0, 1)))()
     >>> ub.report(ub.infer(model, "map"), "report.html", model=model).name
@@ -95,7 +101,11 @@ def report(
     import jinja2
 
     attrs = results.attributes(fit)
-    _check(fit, path, model, comparison, crosscheck, evidence, bic)
+    _check(fit, path, model, comparison)
+    _require("crosscheck", crosscheck, CrossCheck, "crosscheck")
+    _require("evidence", evidence, Verdict, "evidence")
+    _require("bic", bic, Verdict, "bic")
+    _require("prior_width", prior_width, BayesFactorCurve, "bayes_factor_curve")
     elements = results.elements(fit)
     shown = elements.select(sorted(worst_first(fit, elements)[:_MOST_ROWS]))
     estimates = summary_table(fit, shown, prob=0.9)
@@ -115,6 +125,8 @@ def report(
         summary=_table(estimates),
         total=len(elements.labels),
         images=_images(fit_figures(fit)),
+        sensitivity=_sensitivity(fit, shown),
+        prior_width=_images(prior_width_figures(prior_width)) if prior_width else [],
         criteria=[x for x in (evidence, bic) if x is not None],
         comparison=None if comparison is None else _comparison(comparison),
         crosscheck=crosscheck,
@@ -128,22 +140,27 @@ def report(
     return path
 
 
-def _check(
-    fit: Fit, path: Any, model: Any, comparison: Any, crosscheck: Any, evidence: Any, bic: Any
-) -> None:
+def _check(fit: Fit, path: Any, model: Any, comparison: Any) -> None:
     if not isinstance(path, str | os.PathLike) or Path(path).is_dir():
         raise ModelError(f"`path` must name a file to write, such as 'report.html', not {path!r}.")
     if model is not None:
         results.require_fit_of(require_model(model), fit)
     if comparison is not None:
         require_comparison(comparison)
-    for name, given, kind in (
-        ("crosscheck", crosscheck, CrossCheck),
-        ("evidence", evidence, Verdict),
-        ("bic", bic, Verdict),
-    ):
-        if given is not None and not isinstance(given, kind):
-            raise ModelError(f"`{name}` takes what ub.{name} gives, not {type(given).__name__!r}.")
+
+
+def _require(keyword: str, given: Any, kind: type, call: str) -> None:
+    if given is not None and not isinstance(given, kind):
+        raise ModelError(f"`{keyword}` takes what ub.{call} gives, not {type(given).__name__!r}.")
+
+
+def _sensitivity(fit: Fit, shown: Elements) -> dict[str, Any] | None:
+    try:
+        found = sensitivity_of(fit, shown)
+    except UnsupportedError:
+        return None
+    worst = found.table.sort_values("prior", ascending=False).head(_MOST_DIFFERENCES)
+    return {"verdict": found, "table": _table(worst)}
 
 
 def _facts(fit: Fit, attrs: dict[str, Any]) -> dict[str, Any]:
@@ -190,6 +207,7 @@ def _cell(column: str, value: Any) -> Cell:
         return Cell("–")
     is_poor = number > MOST_R_HAT if column == "r_hat" else False
     is_poor |= column in ("ess_bulk", "ess_tail") and number < LEAST_ESS
+    is_poor |= column == "prior" and number >= THRESHOLD
     usual = ".1f" if 1e3 <= abs(number) < 1e9 else "#.4g"
     return Cell(format(number, _FORMATS.get(column, usual)), "poor" * is_poor)
 

@@ -1,0 +1,1 @@
+"""How much conclusions owe to the priors."""
