@@ -23,6 +23,8 @@ from unibayes.analysis.prediction.predict import predict
 from unibayes.analysis.prediction.responsibilities import responsibilities
 from unibayes.analysis.report.figures import plots
 from unibayes.analysis.report.page import report
+from unibayes.analysis.sensitivity.bayes_factor_curve import bayes_factor_curve
+from unibayes.analysis.sensitivity.power_scaling import prior_sensitivity
 from unibayes.blocks.formula.function import formula
 from unibayes.dist.fisher_information import fisher_information
 from unibayes.engine import backends
@@ -69,6 +71,7 @@ __all__ = [
     "as_likelihood",
     "backends",
     "bayes_factor",
+    "bayes_factor_curve",
     "bic",
     "blocks",
     "calibrate",
@@ -113,6 +116,7 @@ __all__ = [
     "observe",
     "plots",
     "predict",
+    "prior_sensitivity",
     "recover",
     "report",
     "responsibilities",

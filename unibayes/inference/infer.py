@@ -75,7 +75,7 @@ def infer(
         seed: one seed gives the same draws, whatever `cores` is. A fresh one is recorded.
         init: starting values for some latents, by name.
         progress: whether to show a bar; by default only in a terminal or a notebook.
-        log_likelihood: whether to store it pointwise; by default only while it is small.
+        log_likelihood: whether to store it and the log prior, pointwise; by default while small.
         cores: how many chains run at once; by default as many as there are processors.
         executor: a `concurrent.futures.Executor` or a Dask `Client`, to run the work elsewhere.
         checkpoint: a file in which native chains are kept as they run. The same call again goes
@@ -200,6 +200,10 @@ def as_fit(model: Model, draws: Draws, attrs: dict[str, Any], with_likelihood: b
     }
     for name, group in draws.groups.items():
         groups[name] = results.dataset(model, ((key, *value) for key, value in group.items()))
+    is_small = count_elements(*model.latents) * settings.count <= _MOST_LIKELIHOOD_ELEMENTS
+    wants_prior = is_small if with_likelihood is None else with_likelihood
+    if wants_prior and has_likelihood and settings.count > 1:
+        groups["log_prior"] = results.log_prior_group(model, values)
     if with_likelihood is None and has_likelihood:
         terms = sum(term.formula.size for term in results.likelihood_terms(whole_model(model)))
         with_likelihood = terms * settings.count <= _MOST_LIKELIHOOD_ELEMENTS

@@ -11,6 +11,8 @@ from unibayes.analysis.report.canvas import as_titles, blank, by_arviz, counted,
 from unibayes.analysis.report.comparison import comparison_figures, is_table
 from unibayes.analysis.report.effects import effect_figures
 from unibayes.analysis.report.predictive import predictive_figures
+from unibayes.analysis.report.prior_width import prior_width_figures
+from unibayes.analysis.sensitivity.bayes_factor_curve import BayesFactorCurve
 from unibayes.errors import ModelError
 from unibayes.numerics.convergence import FEWEST_DRAWS
 from unibayes.results import Elements, Fit, arviz_api
@@ -29,7 +31,8 @@ def plots(fit: Fit | CrossCheck | Effects | Any) -> dict[str, Figure]:
     as other draws are. Replicated data add "predictive", with "bars" for counts and categories
     and "survival" for censored times; an outcome whose last steps are missing adds "forecast".
     A cross-check overlays its back ends in "densities" and "forest", and the table of `compare`
-    gives "comparison". What `effects` returns gives "effects", a curve over the data.
+    gives "comparison". What `effects` returns gives "effects", a curve over the data, and a
+    `bayes_factor_curve` gives "prior_width".
 
     A plot that does not apply is left out. With many unknowns, each plot shows some of every
     variable, those that mixed worst first. The figures are not left open in pyplot.
@@ -40,6 +43,8 @@ def plots(fit: Fit | CrossCheck | Effects | Any) -> dict[str, Figure]:
     """
     if isinstance(fit, CrossCheck):
         figures = overlay_figures(fit)
+    elif isinstance(fit, BayesFactorCurve):
+        figures = prior_width_figures(fit)
     elif isinstance(fit, Effects):
         figures = effect_figures(fit)
     else:
