@@ -5,6 +5,7 @@ ways: the prior depends on a hyperparameter; a hyperparameter scales the latent 
 `tau * z`; or the latent stands in for missing values of something that was observed.
 """
 
+from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
@@ -75,13 +76,13 @@ def _found(model: Model) -> Iterator[str]:
 
 
 def _scaled(model: Model, roots: list[Expr], order: list[Expr]) -> Latents:
-    """The latents that are used only in products with a smaller one, which has no other use.
+    """The latents that are used only in products with a shared scale, which has no other use.
 
     As parameters they would leave the likelihood flat, since the one could undo any rescaling of
     the other.
     """
     standard = {x.value for x in model.latents if is_real(x) and x.prior._is_normalized}
-    scales, pairs = _scales(model, order), dict[Expr, list[tuple[Expr, Expr]]]()
+    scales, products = _scales(model, order), list[tuple[Expr, Expr, Expr]]()
     linear: dict[Expr, Latents] = {}  # The latents that a node grows in proportion to.
     for node in order:
         if node.op == "variable":
@@ -91,12 +92,15 @@ def _scaled(model: Model, roots: list[Expr], order: list[Expr]) -> Latents:
                 linear[node] = own
             for z in own & standard:
                 by = _union(scales[x] for x in node.args if z not in linear.get(x, ()))
-                if smaller := [(z, scale) for scale in by if scale.size < z.size]:
-                    pairs.setdefault(node, []).extend(smaller)
+                products += [(node, z, scale) for scale in by]
         elif (parts := _parts(node)) and all(x in linear for x in parts):
             linear[node] = _union(linear[x] for x in parts)
-    elsewhere = set(graph.topological(roots, stop=pairs))
-    return frozenset(z for own in pairs.values() for z, by in own if elsewhere.isdisjoint([z, by]))
+    served = Counter[Expr]()
+    for z, scale in {(z, scale) for _, z, scale in products}:
+        served[scale] += z.size
+    products = [(node, z, scale) for node, z, scale in products if scale.size < served[scale]]
+    elsewhere = set(graph.topological(roots, stop={node for node, _, _ in products}))
+    return frozenset(z for _, z, scale in products if elsewhere.isdisjoint([z, scale]))
 
 
 def _scales(model: Model, order: list[Expr]) -> dict[Expr, Latents]:

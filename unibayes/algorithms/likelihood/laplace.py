@@ -66,7 +66,7 @@ class LaplaceMarginal(Split):
                     volume = self.joint.pattern.size * LOG_TAU - mode.factor.log_determinant
                     mode.value = mode.log_joint + volume / 2
                     mode.value += self.rule.correction(mode.x, mode.entries) if self.rule else 0
-            self._last = theta.tobytes(), mode
+            self._last = theta.tobytes(), mode if mode and np.isfinite(mode.value) else None
         return self._last[1]
 
     def value(self, rows: np.ndarray) -> np.ndarray:

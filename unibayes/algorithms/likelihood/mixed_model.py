@@ -1,7 +1,7 @@
 """The maximum of a likelihood whose random effects are integrated out numerically."""
 
 import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -22,12 +22,18 @@ from unibayes.language.verbs import as_init
 from unibayes.limits import require_memory
 from unibayes.results import Problem
 
-# The nodes along each axis that are tried in turn, by the width of a group.
-_NODES = {1: (9, 15, 25, 41, 65, 101, 161), 2: (5, 9, 15, 25, 41), 3: (3, 5, 9, 15), 4: (3, 5, 7)}
-_ERROR_SOUGHT, _ERROR_ALLOWED = 2e-3, 0.1  # In the log likelihood.
+# The nodes along each axis that are tried in turn, by the width of a group. The first serve the
+# search from many starts, so they are few.
+_NODES = {
+    1: (9, 15, 25, 41, 65, 101, 161),
+    2: (1, 5, 9, 15, 25, 41, 65),
+    3: (1, 5, 7, 11, 15, 21),
+    4: (1, 3, 5, 7, 9),
+}
+_ERROR_SOUGHT, _ERROR_ALLOWED = 2e-3, 0.01  # In the log likelihood.
 # A start costs a factorisation at each step, so fewer are made above so many effects.
 _FEWER_RESTARTS = {2000: 0, 200: 2}
-_SAME_LOG_DENSITY = 1e-6
+_SAME_LOG_DENSITY = 1e-4
 
 
 @dataclass(frozen=True)
@@ -37,7 +43,19 @@ class Maximum:
     mode: Mode
     integration: str
     """Which of "exact", "quadrature" and "laplace" it was."""
-    problems: list[Problem]
+    error: float
+    """How far the finest rule of quadrature moved the log likelihood, if it was ever needed."""
+
+    @property
+    def problems(self) -> list[Problem]:
+        if self.error < _ERROR_ALLOWED:
+            return []
+        cause = (
+            f"quadrature has not converged: {self.nodes} nodes moved the log likelihood by "
+            f"{self.error:.2g}, as when the outcomes within each group are all alike"
+        )
+        remedy = "Choose `nodes` yourself, or use NUTS on the whole model"
+        return [Problem(self.objective.joint.names[0], cause, remedy)]
 
     @property
     def nodes(self) -> int:
@@ -75,18 +93,21 @@ class MixedModel:
         with np.errstate(all="ignore"), ONE_BLAS_THREAD:
             objective = self.objective(ladder[0])
             found, error = self._search(objective, restarts, context), 0.0
-            for finer in ladder[1:]:
-                other = self.objective(finer, objective.mode(found.best.x))
-                error = abs(other.value(found.best.x[None])[0] - found.best.log_density)
-                if error < _ERROR_SOUGHT:
+            for rung in range(1, len(ladder)):
+                # One finer rule may agree by chance, since the search seeks out the errors.
+                near = objective.mode(found.best.x)
+                finer = [self.objective(count, near) for count in ladder[rung : rung + 2]]
+                gaps = (abs(x.value(found.best.x[None])[0] - found.best.log_density) for x in finer)
+                error = next((gap for gap in gaps if not gap < _ERROR_SOUGHT), 0.0)
+                if not error and objective.rule:
                     break
-                objective, found = other, self._again(other, found)
+                objective, found = finer[0], self._again(finer[0], found)
             mode = objective.mode(found.best.x)
         assert mode is not None
         if self.joint.is_quadratic and not self._is_normal(mode):
             raise self.joint.no_smooth_mode()
         kind = "exact" if self.joint.is_quadratic else "quadrature" if objective.rule else "laplace"
-        return Maximum(found, objective, mode, kind, list(self._doubts(error)))
+        return Maximum(found, objective, mode, kind, float(error))
 
     @cached_property
     def _groups(self) -> Groups | None:
@@ -162,14 +183,6 @@ class MixedModel:
         step = np.concatenate([np.zeros(self.joint.outer), 3 * mode.factor.colour(noise)])
         falls = mode.log_joint - np.array([self.joint.expand(mode.x + x)[0] for x in (step, -step)])
         return np.allclose(falls, 4.5 * noise @ noise, rtol=1e-5, atol=1e-3)
-
-    def _doubts(self, error: float) -> Iterator[Problem]:
-        if not error < _ERROR_ALLOWED:
-            yield Problem(
-                self.joint.names[0],
-                f"quadrature has not converged: more nodes moved the log likelihood by {error:.2g}",
-                "Raise `nodes`, or use NUTS on the whole model",
-            )
 
 
 def _is_settled(ascents: list[Ascent], extra: int) -> bool:

@@ -31,7 +31,7 @@ def maximize_likelihood(model: Model, request: MLE, context: Context, compile: C
         best = likelihood.mixed.maximize(request.restarts, request.nodes, starting)
         found, values = best.search, likelihood.mixed.joint.values(best.mode.x)
         integration |= dict.fromkeys(likelihood.rest, best.integration)
-        attrs, problems = {"nodes": best.nodes}, best.problems
+        attrs, problems = {"nodes": best.nodes, "quadrature_error": best.error}, best.problems
         notes = [f"{likelihood.rest} were integrated out by unibayes, not by the library"]
         notes *= not is_native
     else:

@@ -110,9 +110,10 @@ class Rule:
         blocks[group, i, j] = blocks[group, j, i] = entries
         if width == 1:
             return blocks**-0.5
-        given = graph.variable("blocks", blocks.shape)
-        inverse = graph.solve_triangular(graph.cholesky(given), fixed(np.eye(width)), lower=True)
-        return graph.evaluate([inverse.mT], {given: blocks})[0]
+        try:
+            return np.linalg.inv(np.linalg.cholesky(blocks)).mT
+        except np.linalg.LinAlgError:  # Positive definite only to within rounding.
+            return np.full(blocks.shape, np.nan)
 
     def _points(self, x: np.ndarray, roots: np.ndarray) -> Iterator[tuple[slice, np.ndarray]]:
         """A few nodes at a time, with every group at its own version of each."""

@@ -82,9 +82,8 @@ def examine(ascent: Ascent, labels: list[str]) -> list[Fault]:
         return []
     named: dict[Kind, np.ndarray] = {}
     with np.errstate(all="ignore"):
-        for kind, weights in _findings(ascent):
-            is_named = np.abs(weights) >= _LEAST_SHARE * np.abs(weights).max()
-            named[kind] = is_named | named.get(kind, False)
+        for kind, weights in _findings(ascent, np.array(labels)):
+            named[kind] = _stand_out(weights) | named.get(kind, False)
     return [
         Fault(kind, tuple(dict.fromkeys(itertools.compress(labels, named[kind]))))
         for kind in _WORDS
@@ -92,7 +91,11 @@ def examine(ascent: Ascent, labels: list[str]) -> list[Fault]:
     ]
 
 
-def _findings(ascent: Ascent) -> Iterator[tuple[Kind, np.ndarray]]:
+def _stand_out(weights: np.ndarray) -> np.ndarray:
+    return np.abs(weights) >= _LEAST_SHARE * np.abs(weights).max()
+
+
+def _findings(ascent: Ascent, labels: np.ndarray) -> Iterator[tuple[Kind, np.ndarray]]:
     """Kinds of fault, each with a weight for every coordinate."""
     at, slope = ascent.curvature, ascent.surface.value_and_grad(ascent.x)[1]
     if at is None:
@@ -109,8 +112,12 @@ def _findings(ascent: Ascent) -> Iterator[tuple[Kind, np.ndarray]]:
     elif (outward := _way_to_infinity(at)) is not None:
         yield "infinite", outward * at.scale
     else:
-        for direction in at.loose_directions.values():
-            yield _kind_of_direction(at, direction), direction * at.scale
+        kinds = [(_kind_of_direction(at, x), x) for x in at.loose_directions.values()]
+        edges = [direction for kind, direction in kinds if kind == "boundary"]
+        for kind, direction in kinds:
+            if kind == "flat" and _matters_inside(at, direction, edges, labels):
+                kind = "boundary"
+            yield kind, direction * at.scale * (at.surface.is_bounded | (kind != "boundary"))
 
 
 def _runaways(ascent: Ascent) -> np.ndarray:
@@ -167,3 +174,24 @@ def _kind_of_direction(at: Curvature, direction: np.ndarray) -> Kind:
     if is_at_an_edge:
         return "boundary"
     return "infinite" if is_level and len(brinks) == 1 else "corner"
+
+
+def _matters_inside(
+    at: Curvature, direction: np.ndarray, edges: list[np.ndarray], labels: np.ndarray
+) -> bool:
+    """Whether a direction is flat only at an edge, as a correlation is when a variance is zero.
+
+    A ridge that joins two latents is curved, so a straight line cannot show that it has gone.
+    """
+    moves = _stand_out(direction * at.scale)
+    is_own = labels == labels[moves][0]
+    if not (is_own & at.surface.is_bounded)[moves].all() or (moves.sum() > 1 and not edges):
+        return False
+    inside = at.x.copy()
+    for edge in edges:
+        brinks = [x - at.x for side in (edge, -edge) if (x := walk(at, side).brink) is not None]
+        inside += min(brinks, key=lambda step: np.abs(step).sum())
+    inside[is_own] = 0
+    step = moves * direction / np.abs(direction[moves]).max()
+    heights = at.surface.log_densities(inside + np.outer([0, 1, -1, 4, -4], step))
+    return bool(heights[0] > -np.inf and np.ptp(heights[heights > -np.inf]) > NEGLIGIBLE)

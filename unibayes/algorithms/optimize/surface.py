@@ -73,6 +73,8 @@ class Surface:
         return -np.inf, np.zeros(len(x))
 
     def log_density(self, x: np.ndarray) -> float:
+        if isinstance(self.objective, Split):  # Its gradient is too dear to take in passing.
+            return float(self.log_densities(x[None])[0])
         return self.value_and_grad(x)[0]
 
     def log_densities(self, rows: np.ndarray) -> np.ndarray:

@@ -25,6 +25,7 @@ from unibayes.results import Verdict
 
 # The faults of a mode that leave k or L undefined.
 _FATAL = ("flat", "unbounded", "unconverged")
+_MOST_ERROR = 0.1  # Of quadrature, in log L.
 _OF_TRIALS = (dist.Binomial, dist.BetaBinomial, dist.Multinomial, dist.DirichletMultinomial)
 _HOW = {"quadrature": " by quadrature", "laplace": " by Laplace's method"}
 
@@ -110,13 +111,19 @@ def bic(
         results.json_attribute(fit, "faults", []), problems, strict=False
     ):
         if kind in _FATAL:
-            raise InferenceError(f"{model.name!r} has no BIC: {cause}. {remedy}.")
+            raise _no_bic(model, cause, remedy)
     notes += [cause for _, cause, _ in problems]
     attrs, ways = results.attributes(fit), results.json_attribute(fit, "integration", {}).values()
+    if not attrs.get("quadrature_error", 0) < _MOST_ERROR:
+        raise _no_bic(model, *problems[-1][1:])
     roughest = next((x for x in ("laplace", "quadrature", "exact") if x in ways), None)
     return BIC(
         float(attrs["objective"]), int(attrs["n_params"]), n, effects, tuple(notes), roughest
     )
+
+
+def _no_bic(model: Model, cause: str, remedy: str) -> InferenceError:
+    return InferenceError(f"{model.name!r} has no BIC: {cause}. {remedy}.")
 
 
 def _without_parameters(
@@ -126,6 +133,8 @@ def _without_parameters(
     likelihood = likelihood_of(model, effects, backend == "native")
     if likelihood.mixed:
         best = likelihood.mixed.maximize(0, nodes, Context(0))
+        if not best.error < _MOST_ERROR:
+            raise _no_bic(model, best.problems[0].cause, best.problems[0].remedy)
         return float(best.mode.value), best.integration, [x.cause for x in best.problems]
     marginal = likelihood.exact.model
     point = {latent.name: np.zeros(latent.shape) for latent in marginal.latents}

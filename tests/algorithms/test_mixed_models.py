@@ -1,0 +1,276 @@
+import numpy as np
+import pandas as pd
+import pytest
+from scipy import optimize, special, stats
+
+import unibayes as ub
+from support.mixed import LME4, lme4_model, mixed
+from support.shared import reference_table
+from unibayes import dist
+from unibayes.algorithms.likelihood.marginal import likelihood_of
+from unibayes.passes.random_effects import random_effects
+
+pytestmark = pytest.mark.filterwarnings("ignore:.*on the boundary:unibayes.DiagnosisWarning")
+long = pytest.mark.long
+
+GROUP = np.repeat(np.arange(15), 6)
+GRID = np.linspace(-8, 8, 401)
+LOG_MASSES = special.log_softmax(-(GRID**2) / 2)
+
+
+def simulated(seed=0):
+    rng = np.random.default_rng(seed)
+    x = rng.normal(size=len(GROUP))
+    return rng, x, 0.5 + 0.4 * x + rng.normal(size=15)[GROUP]
+
+
+def on_a_grid(log_density):
+    """The log likelihood, from each row's term as a function of its group's standard normal."""
+    by_group = log_density(GRID[:, None]).reshape(len(GRID), 15, -1).sum(-1)
+    return special.logsumexp(by_group + LOG_MASSES[:, None], 0).sum()
+
+
+def estimates(fit):
+    return {name: value.values[0, 0] for name, value in fit.posterior.data_vars.items()}
+
+
+# Against lme4, MASS and survival
+
+FORMULAS = {
+    "penicillin": "diameter ~ (1 | plate) + (1 | sample)",
+    "pastes": "strength ~ (1 | batch/cask)",
+    "sleepstudy": "reaction ~ days + (days | subject)",
+    "orthodont": "distance ~ age * Sex + (1 + age | Subject)",
+    "insteval": "y ~ service + (1 | s) + (1 | d) + (1 | dept)",
+    "cbpp": "cbind(incidence, size - incidence) ~ C(period) + (1 | herd)",
+    "grouseticks": "TICKS ~ C(YEAR) + HEIGHT + (1 | BROOD) + (1 | INDEX) + (1 | LOCATION)",
+    "verbagg": "r2 ~ Anger + Gender + btype + situ + (1 | id) + (1 | item)",
+}
+SMALL = [name for name in LME4 if name != "insteval"]
+
+
+def assert_as_in_lme4(name, model, seed):
+    found = ub.bic(model, nodes=1, seed=seed)
+    assert found.log_likelihood == pytest.approx(LME4[name][-1], abs=1e-3)
+    assert found.integration == ("exact" if LME4[name][3] == "normal" else "laplace")
+    assert not found.notes
+
+
+@long
+@pytest.mark.parametrize("name", LME4)
+def test_formulas_give_the_likelihoods_of_lme4(name):
+    family = "bernoulli" if name == "verbagg" else LME4[name][3]
+    assert_as_in_lme4(name, ub.formula(FORMULAS[name], family)(reference_table(name)), seed=1)
+
+
+@long
+@pytest.mark.parametrize("name", SMALL)
+@pytest.mark.parametrize(
+    ("form", "shift", "stretch"), [("centred", -3, 1e-3), ("by hand", 100, 50)]
+)
+def test_they_hold_by_hand_and_with_predictors_in_other_units(name, form, shift, stretch):
+    assert_as_in_lme4(name, lme4_model(name, form, shift, stretch), seed=abs(shift))
+
+
+def test_a_covariance_is_not_inverted_on_the_way_to_its_mode():
+    assert_as_in_lme4("orthodont", lme4_model("orthodont", "wishart"), seed=1)
+
+
+def test_cbpp_by_quadrature_with_a_profile_interval():
+    fit = ub.infer(model := lme4_model("cbpp"), "mle", seed=1)
+    assert fit.posterior.attrs["objective"] == pytest.approx(-91.98337, abs=1e-4)
+    assert estimates(fit)["sd_herd"] == pytest.approx(0.6475, abs=1e-3)
+    fit = ub.infer(model, ub.MLE(nodes=1), seed=1)
+    interval = ub.confidence_interval(model, fit, "sd_herd")
+    assert interval == pytest.approx([0.34607, 1.09989], abs=2e-3)
+
+
+def test_weights_count_as_rows_in_housing():
+    table = reference_table("housing")
+    table["Sat"] = pd.Categorical(table.Sat, ["Low", "Medium", "High"], ordered=True)
+    found = ub.bic(ub.formula("Sat ~ Infl + Type + Cont", "ordinal", weights="Freq")(table), seed=1)
+    assert (found.value, found.n_params) == (pytest.approx(3538.566, abs=1e-3), 8)
+
+
+def test_censored_rows_in_lung():
+    table = reference_table("lung").assign(censored=lambda x: 1 - x.event)
+    found = ub.bic(ub.formula("time | cens(censored) ~ 1", "weibull")(table), seed=1)
+    assert found.log_likelihood == pytest.approx(-1153.851188, abs=1e-5)
+
+
+# Against SciPy
+
+# Each family in SciPy, from the linear predictor and the estimates, and values to simulate at.
+IN_SCIPY = {
+    "bernoulli": (lambda eta, _: stats.bernoulli(special.expit(eta)), {}),
+    "negative_binomial": (
+        lambda eta, at: stats.nbinom(at["dispersion"], 1 / (1 + np.exp(eta) / at["dispersion"])),
+        {"dispersion": 2},
+    ),
+    "gamma": (lambda eta, at: stats.gamma(at["shape"], 0, np.exp(eta) / at["shape"]), {"shape": 2}),
+    "student_t": (lambda eta, at: stats.t(at["df"], eta, at["scale"]), {"df": 2, "scale": 1}),
+}
+
+
+@pytest.mark.parametrize(
+    "family", ["bernoulli", *(pytest.param(x, marks=long) for x in list(IN_SCIPY)[1:])]
+)
+def test_quadrature_reaches_the_maximum_of_a_direct_integral(family):
+    (rng, x, eta), (law, truth) = simulated(), IN_SCIPY[family]
+    y, weights = law(eta, truth).rvs(random_state=rng), rng.integers(1, 3, len(x))
+    table = pd.DataFrame({"y": y, "x": x, "g": GROUP, "w": weights})
+    fit = ub.infer(ub.formula("y ~ x + (1 | g)", family, weights="w")(table), "mle", seed=1)
+
+    def log_likelihood(at):
+        def terms(z):
+            rows = law(at["Intercept"] + at["x"] * x + at["g_sd"] * z, at)
+            return weights * (rows.logpmf(y) if y.dtype != float else rows.logpdf(y))
+
+        return on_a_grid(terms)
+
+    best = estimates(fit)
+    assert fit.posterior.attrs["integration"] == '{"g_effect": "quadrature"}'
+    assert fit.posterior.attrs["objective"] == pytest.approx(top := log_likelihood(best), abs=3e-3)
+    for name in ("Intercept", "x", "g_sd", *truth):
+        assert all(log_likelihood(best | {name: best[name] + s}) < top for s in (-0.02, 0.02))
+
+
+@long
+def test_correlated_effects_get_quadrature():
+    rng, x, eta = simulated()
+    y = rng.poisson(np.exp(eta + 0.5 * rng.normal(size=15)[GROUP] * x))
+    model = mixed(y, np.c_[x**0, x], {"u": GROUP}, "poisson", slope=x)
+    fit = ub.infer(model, ub.MLE(restarts=0), seed=1)
+    at, z = estimates(fit), np.stack(np.meshgrid(GRID[::2], GRID[::2])).reshape(2, -1)
+    rates = np.exp((at["b"] + (at["sd"][:, None] * at["corr"] @ z).T) @ [x**0, x])
+    by_group = stats.poisson.logpmf(y, rates).reshape(-1, 15, 6).sum(-1)
+    direct = special.logsumexp(by_group.T + special.log_softmax(-(z**2).sum(0) / 2), 1).sum()
+    assert fit.posterior.attrs["objective"] == pytest.approx(direct, abs=3e-3)
+
+
+@pytest.mark.parametrize(("nodes", "is_crossed"), [(1, True), (3, False)])
+def test_gradients_agree_with_differences(nodes, is_crossed):
+    rng, x, eta = simulated()
+    groups = {"u": GROUP, "v": rng.integers(0, 7, len(x))} if is_crossed else {"u": GROUP}
+    y, slope = rng.poisson(np.exp(eta)), None if is_crossed else x
+    model = mixed(y, np.c_[x**0, x], groups, "poisson", slope=slope)
+    likelihood = likelihood_of(model, random_effects(model, None)).mixed
+    objective, at = likelihood.objective(nodes), rng.normal(0, 0.3, likelihood.space.size)
+    steps = 1e-5 * np.eye(len(at))
+    differences = (objective.value(at + steps) - objective.value(at - steps)) / 2e-5
+    np.testing.assert_allclose(objective.value_and_grad(at)[1], differences, atol=1e-5)
+
+
+@long
+@pytest.mark.parametrize("seed", range(3))
+def test_a_singular_covariance_has_a_bic(seed):
+    """Its correlations are then not identified, which is no fault of the model."""
+    x, z, y = np.random.default_rng(seed).normal(size=(3, len(GROUP)))
+    model = ub.formula("y ~ x + (x + z | g)")({"y": y, "x": x, "z": z, "g": GROUP})
+    found, columns = ub.bic(model, restarts=2, seed=seed), np.c_[x**0, x, z].reshape(15, 6, 3)
+
+    def cost(p):
+        loadings = columns @ p[3:].reshape(3, 3)
+        cov, gaps = loadings @ loadings.mT + p[2] ** 2 * np.eye(6), y - p[0] - p[1] * x
+        squares = gaps @ np.linalg.solve(cov, gaps.reshape(15, 6, 1)).ravel()
+        return (np.linalg.slogdet(2 * np.pi * cov)[1].sum() + squares) / 2
+
+    best = optimize.minimize(cost, np.r_[0, 0, 1, 0.3 * np.eye(3).ravel()])
+    assert found.log_likelihood == pytest.approx(-best.fun, abs=1e-3)
+    assert found.n_params == 9
+    assert "on the boundary" in found.notes[0]
+
+
+def test_a_correlation_is_not_called_flat_when_its_variances_are_zero():
+    x = np.tile([-1.0, 0, 1], 30)
+    y = np.tile([1.0, -2, 1], 30) * np.repeat(np.arange(30), 3)  # Every group's line is y = 0.
+    found = ub.bic(mixed(y, x[:, None], {"u": GROUP}, slope=x), restarts=0, seed=1)
+    assert found.log_likelihood == pytest.approx(stats.norm.logpdf(y, 0, y.std()).sum())
+    assert found.notes == (
+        "the mode of the likelihood is on the boundary of the support of 'sd' and 'corr'",
+    )
+
+
+def test_variances_that_only_add_up_are_refused():
+    _, x, y = simulated()
+    with pytest.raises(ub.InferenceError, match="flat direction in 'sd_u' and 'sigma'"):
+        ub.bic(mixed(y, x[:, None], {"u": np.arange(len(y))}), restarts=0, seed=1)
+
+
+def test_a_latent_series_under_counts_agrees_with_a_dense_laplace():
+    @ub.model
+    def counts(y):
+        shocks = ub.latent("tau", dist.HalfNormal(1)) * ub.latent("z", dist.Normal(0, 1), shape=40)
+        level = ub.latent("start", dist.Normal(0, 5)) + ub.math.cumsum(shocks)
+        ub.observe("y", dist.Poisson(log_rate=level), y)
+
+    rng = np.random.default_rng(0)
+    y = rng.poisson(np.exp(2 + rng.normal(0, 0.3, 40).cumsum()))
+    fit = ub.infer(counts(y), ub.MLE(restarts=0), seed=1)
+    at = estimates(fit)
+    design = at["tau"] * np.tri(40)
+    rates = np.exp(at["start"] + design @ at["z"])
+    np.testing.assert_allclose(design.T @ (y - rates), at["z"], atol=1e-6)
+    volume = np.linalg.slogdet(np.eye(40) + design.T * rates @ design)[1]
+    direct = stats.poisson.logpmf(y, rates).sum() - (at["z"] @ at["z"] + volume) / 2
+    assert fit.posterior.attrs["objective"] == pytest.approx(direct)
+
+
+def test_an_imputed_predictor_is_integrated_out():
+    @ub.model
+    def regression(x, y):
+        mean = ub.latent("b", dist.Normal(0, 5)) * ub.blocks.imputed("x", x)
+        ub.observe("y", dist.Normal(mean, ub.latent("s", dist.HalfNormal(1))), y)
+
+    _, x, y = simulated()
+
+    def cost(p):
+        mean, sd, b, s = p
+        seen = stats.norm.logpdf([x[30:], y[30:]], [mean + 0 * x[30:], b * x[30:]], [[sd], [s]])
+        return -seen.sum() - stats.norm.logpdf(y[:30], b * mean, np.hypot(b * sd, s)).sum()
+
+    found = ub.bic(regression(np.r_[np.full(30, np.nan), x[30:]], y), restarts=0, seed=1)
+    assert found.n_params == 4
+    assert found.log_likelihood == pytest.approx(-optimize.minimize(cost, [0, 1, 1, 1]).fun)
+
+
+def test_a_known_variance_leaves_its_effects_random():
+    rng, x, eta = simulated()
+    y = rng.poisson(np.exp(eta))
+    model = mixed(y, np.c_[x**0, x], {"u": GROUP}, "poisson")
+    assert ub.bic(ub.fix(model, sd_u=1), seed=1).n_params == 2
+    found = ub.bic(ub.fix(model, sd_u=1, b=[0.5, 0.4]))
+    direct = on_a_grid(lambda z: stats.poisson.logpmf(y, np.exp(0.5 + 0.4 * x + z)))
+    assert (found.n_params, found.log_likelihood) == (0, pytest.approx(direct, abs=3e-3))
+
+
+def test_an_integral_that_does_not_settle_gives_no_bic():
+    model = mixed(GROUP % 2, np.ones((len(GROUP), 1)), {"u": GROUP}, "binomial")
+    with pytest.raises(ub.InferenceError, match=r"quadrature has not converged.*`nodes`"):
+        ub.bic(model, restarts=0, seed=1)
+
+
+def test_crossed_effects_take_no_nodes():
+    y, groups = np.arange(len(GROUP)) % 4, {"u": GROUP, "v": np.arange(len(GROUP)) % 6}
+    with pytest.raises(ub.UnsupportedError, match="independent groups of at most 4"):
+        ub.bic(mixed(y, np.ones((len(y), 1)), groups, "poisson"), nodes=5)
+
+
+@pytest.mark.parametrize("law", [dist.Multinomial, dist.Binomial])
+def test_counts_rank_models_as_their_trials_do(law):
+    @ub.model
+    def table(counts, group):
+        p = ub.latent("p", dist.Dirichlet([1, 1]), shape=(group.max() + 1, 2))[group]
+        if law is dist.Binomial:
+            ub.observe("y", law(counts.sum(1), p[:, 0]), counts[:, 0])
+        else:
+            ub.observe("y", law(counts.sum(1), p), counts)
+
+    def gap(counts, group, **options):
+        apart, pooled = (ub.bic(table(counts, x), seed=1, **options) for x in (group, 0 * group))
+        return apart.value - pooled.value
+
+    counts, trials = np.array([[12, 8], [5, 25]]), np.repeat([0, 1, 0, 1], [12, 8, 5, 25])
+    one_by_one = gap(np.eye(2, dtype=int)[trials], np.repeat([0, 1], [20, 30]))
+    assert gap(counts, np.arange(2)) == pytest.approx(one_by_one)
+    assert gap(counts, np.arange(2), n_obs=2) == pytest.approx(one_by_one + np.log(2 / 50))
