@@ -135,6 +135,24 @@ def test_quadrature_reaches_the_maximum_of_a_direct_integral(family):
         assert all(log_likelihood(best | {name: best[name] + s}) < top for s in (-0.02, 0.02))
 
 
+def test_effects_need_not_be_normal():
+    @ub.model
+    def excess(y):
+        u = ub.latent("u", dist.HalfNormal(ub.latent("tau", dist.HalfNormal(1))), shape=15)
+        ub.observe("y", dist.Poisson(log_rate=u[GROUP]), y)
+
+    rng, z = np.random.default_rng(0), (np.arange(2000) + 0.5) / 400
+    y = rng.poisson(np.exp(np.abs(rng.normal(size=15)))[GROUP])
+    log_masses = special.log_softmax(-(z**2) / 2)
+
+    def cost(tau):
+        terms = stats.poisson.logpmf(y.reshape(15, 6, 1), np.exp(tau * z)).sum(1)
+        return -special.logsumexp(terms + log_masses, 1).sum()
+
+    found, best = ub.bic(excess(y), seed=1), optimize.minimize_scalar(cost, bounds=(0.3, 3))
+    assert (found.log_likelihood, found.notes) == (pytest.approx(-best.fun, abs=5e-3), ())
+
+
 @long
 def test_correlated_effects_get_quadrature():
     rng, x, eta = simulated()

@@ -54,7 +54,7 @@ class Maximum:
             f"quadrature has not converged: {self.nodes} nodes moved the log likelihood by "
             f"{self.error:.2g}, as when the outcomes within each group are all alike"
         )
-        remedy = "Choose `nodes` yourself, or use NUTS on the whole model"
+        remedy = "Use NUTS on the whole model, or set `nodes` to accept an approximation"
         return [Problem(self.objective.joint.names[0], cause, remedy)]
 
     @property

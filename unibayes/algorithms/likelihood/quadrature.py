@@ -94,6 +94,9 @@ class Rule:
         in_point = -groups.slopes(np.concatenate([x, np.ones(groups.count)]))
         moments = np.zeros(roots.shape)  # Σ g zᵀ, where g is the weighted gradient at a node.
         for part, points in self._points(x, roots):
+            # A node too far out to count may have overflowed, and 0 times that is not 0.
+            is_idle = masses[part][:, groups.group] < _LEAST_WEIGHT
+            np.copyto(points[:, groups.joint.outer :], x[groups.joint.outer :], where=is_idle)
             slopes = groups.slopes(np.hstack([points, masses[part]]))
             in_point += slopes.sum(0)
             moments[groups.group, groups.slot] += slopes[:, groups.joint.outer :].T @ self._z[part]
