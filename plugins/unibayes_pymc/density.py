@@ -8,6 +8,7 @@ import numpy as np
 import pytensor
 import pytensor.tensor as pt
 from pytensor.graph.replace import graph_replace
+from pytensor.graph.utils import MethodNotDefined
 
 from unibayes.extend import LogDensity, Lowering, Model, Unconstrained, per_model
 from unibayes_pymc.operations import RULES
@@ -55,7 +56,7 @@ class Density(LogDensity):
         try:
             with in_float64(cast_policy="numpy+floatX"):
                 product = pt.grad(self._gradient @ direction, self._x, disconnected_inputs="ignore")
-        except (NotImplementedError, pytensor.gradient.NullTypeGradError):
+        except (MethodNotDefined, NotImplementedError, pytensor.gradient.NullTypeGradError):
             return None
         return self._compiled([self._x, direction], product)
 

@@ -18,6 +18,7 @@ from unibayes.limits import available_cores
 FEWEST_DRAWS = 4
 _DIRECT_LAGS = (12, 64)
 _VALUES_PER_CHUNK = 2**15
+_FEWEST_CHUNKS_FOR_THREADS = 5
 
 
 class Convergence(NamedTuple):
@@ -31,8 +32,8 @@ def convergence(draws: np.ndarray) -> Convergence:
     if draws.shape[-1] < FEWEST_DRAWS or not len(draws):
         return Convergence(*np.full((3, len(draws)), np.nan))
     chunks = np.array_split(draws, min(len(draws), -(-draws.size // _VALUES_PER_CHUNK)))
-    if len(chunks) == 1:
-        return Convergence(*_convergence(split(draws)))
+    if len(chunks) < _FEWEST_CHUNKS_FOR_THREADS:
+        return Convergence(*np.hstack([_convergence(split(chunk)) for chunk in chunks]))
     with ThreadPoolExecutor(min(len(chunks), available_cores())) as pool:  # NumPy frees the GIL.
         return Convergence(*np.hstack(list(pool.map(_convergence, map(split, chunks)))))
 
