@@ -10,7 +10,10 @@ The smoother's backward pass is the gradient of the log likelihood in the pushes
 to the pushes and to y, the smoothed mean is a draw from the posterior (Durbin and Koopman 2002).
 """
 
+from collections.abc import Callable
 from typing import NamedTuple
+
+import numpy as np
 
 from unibayes import graph
 from unibayes import math as m
@@ -18,6 +21,7 @@ from unibayes.dist.special import LOG_TAU
 from unibayes.graph import Expr
 
 Exprs = list[Expr]
+_LARGEST_DENSE = 5
 
 
 class StateSpace(NamedTuple):
@@ -29,6 +33,8 @@ class StateSpace(NamedTuple):
     loading: Expr
     variance: Expr
     is_seen: Expr
+    pattern: np.ndarray | None = None
+    """Which entries of a transition may be other than 0. It is only for a system without groups."""
 
     @property
     def noise_shape(self) -> graph.Shape:
@@ -65,36 +71,54 @@ class StateSpace(NamedTuple):
 
         def step(carries: Exprs, rows: Exprs) -> tuple[Exprs, Exprs]:
             transition, push, loading, gain, value = rows
-            state = times_vector(transition, carries[0]) + push
+            state = apply(transition, carries[0][..., None])[..., 0] + push
             mean = (loading * state).sum(-1)
             return [state + gain * (value - mean)[..., None]], [state, mean]
 
-        rows = [self.transition, self.push, self.loading, gains, y]
+        entries, apply = self._transitions()
+        rows = [entries, self.push, self.loading, gains, y]
         return graph.scan(step, [graph.zeros_like(self.push[0])], rows, len(y))[1]
 
     def _covariances(self) -> Exprs:
         """Each state's covariance given the steps before, the gains, and the variances of y."""
 
         def step(carries: Exprs, rows: Exprs) -> tuple[Exprs, Exprs]:
-            transition, shocks, loading, variance, is_seen = rows
-            cov = predicted(carries[0], transition, shocks)
+            transition, factor, loading, variance, is_seen = rows
+            cov = predicted(carries[0], transition, factor, apply)
             following, gain, total = corrected(cov, loading, variance, is_seen)
             return [following], [cov, gain, total]
 
-        shocks = self.factor @ self.factor.mT
-        rows = [self.transition, shocks, self.loading, self.variance, self.is_seen]
-        start = graph.broadcast(graph.constant(0.0), shocks.shape[1:])
-        return graph.scan(step, [start], rows, len(shocks))[1]
+        entries, apply = self._transitions()
+        rows = [entries, self.factor, self.loading, self.variance, self.is_seen]
+        start = graph.broadcast(graph.constant(0.0), self.transition.shape[1:])
+        return graph.scan(step, [start], rows, len(entries))[1]
+
+    def _transitions(self) -> tuple[Expr, Callable[[Expr, Expr], Expr]]:
+        """What a step needs of its transition, and how that multiplies a matrix.
+
+        Seasons and lags mostly shift, so their sparse product saves a factor of the state's size.
+        """
+        size = self.transition.shape[-1]
+        if self.pattern is None or size <= _LARGEST_DENSE or not 0 < self.pattern.mean() < 1 / 3:
+            return self.transition, graph.matmul
+        rows, columns = map(graph.constant, np.nonzero(self.pattern))
+
+        def apply(entries: Expr, x: Expr) -> Expr:
+            return graph.scatter(entries[:, None] * graph.take(x, columns), rows, size)
+
+        return self.transition.reshape(-1, size * size)[:, np.flatnonzero(self.pattern)], apply
 
 
 def times_vector(matrix: Expr, x: Expr) -> Expr:
     return (matrix * x[..., None, :]).sum(-1)
 
 
-def predicted(cov: Expr, transition: Expr, shocks: Expr) -> Expr:
+def predicted(
+    cov: Expr, transition: Expr, factor: Expr, apply: Callable[[Expr, Expr], Expr] = graph.matmul
+) -> Expr:
     """The covariance of the next state. Rounding would let it drift from symmetry."""
-    moved = transition @ cov @ transition.mT
-    return 0.5 * (moved + moved.mT) + shocks
+    moved = apply(transition, apply(transition, cov).mT)
+    return 0.5 * (moved + moved.mT) + factor @ factor.mT
 
 
 def corrected(cov: Expr, loading: Expr, variance: Expr, is_seen: Expr) -> tuple[Expr, Expr, Expr]:

@@ -53,7 +53,7 @@ class LinearSeries(NamedSeries):
         def step(carry: Any, row: Any) -> Any:
             transition, push, factor, loading, centre = row
             state = times_vector(transition, carry[0]) + push
-            cov = predicted(carry[1], transition, factor @ factor.mT)
+            cov = predicted(carry[1], transition, factor)
             cov, gain, variance = corrected(cov, loading, as_expr(0.0), as_expr(1.0))
             mean = centre + (loading * state).sum(-1)
             law = Normal(mean, m.sqrt(variance))

@@ -119,22 +119,23 @@ class GaussianStates:
         self._layout = StateLayout(
             np.concatenate([np.zeros(0, dtype=np.int64), *times]),
             sum(x.size for x in (*self._states, *self._noises)),
-            self._linear(_joined(list(self._states.values()))),
-            self._linear(residual),
+            self._linear(list(self._states.values())),
+            self._linear([residual]),
         )
         self._space, self._y = self._layout.state_space(variance)
 
-    def _linear(self, x: Expr) -> Linear:
+    def _linear(self, parts: list[Expr]) -> Linear:
         """States and noise are taken apart, since the slopes in the states are often just data."""
         nodes = [*self._states, *self._noises]
         starts = dict(zip(nodes, np.cumsum([0, *(x.size for x in nodes)]).tolist(), strict=False))
         slopes = [
-            linear_part(x, {node: starts[node] for node in some})
+            [linear_part(x, {node: starts[node] for node in some}) for x in parts]
             for some in (self._states, self._noises)
         ]
-        if any(self._is_random(rows.coef) for rows in slopes):
+        if any(self._is_random(rows.coef) for blocks in slopes for rows in blocks):
             raise Mismatch("the normal latents multiply each other, or are in a spread")
-        (offset,) = folded(*graph.substitute([x], {node: graph.zeros_like(node) for node in nodes}))
+        zeros = {node: graph.zeros_like(node) for node in nodes}
+        (offset,) = folded(*graph.substitute([_joined(parts)], zeros))
         return Linear(Entries.of(slopes[0]), Entries.of(slopes[1]), offset)
 
     def _is_random(self, x: Expr) -> bool:

@@ -79,7 +79,7 @@ class HiddenChain:
 
     def log_integral(self) -> Expr:
         """A term for each element, and then the terms of the same sites that hold none."""
-        return or_minus_infinity(graph.concatenate([self._terms, *self._rest], 0))
+        return graph.concatenate([self._terms, *self._rest], 0)
 
     def forecasts(self) -> Forecasts | None:
         latent, size = self.latents[0], self._sequence.size
@@ -213,21 +213,26 @@ def _step_by_step(site: Termed, z: Expr) -> Expr:
 def _scaled_forward(first: Expr, transitions: Expr, own: Expr) -> tuple[Expr, Expr]:
     """In probabilities, which is fast. Underflow loses no state, since any leads to any."""
     groups, count = first.shape
-    length = len(own) // groups
-    own = own.reshape(groups, length, count)
-    own = graph.concatenate([own[:, :1] + first[:, None], own[:, 1:]], 1).reshape(-1, count)
-    shift = graph.apply("detach", own.max(1))
-    matrices = graph.concatenate([filled(1.0, (1, count, count)), transitions], 0)
-    which = np.arange(1, groups + 1)[:, None] * (np.arange(length) > 0)
+    own = graph.moveaxis(own.reshape(groups, -1, count), 1, 0)
+    is_first = (np.arange(len(own)) == 0)[:, None, None]
+    own = m.where(is_first, own + first, own)
+    shift = graph.apply("detach", own.max(2))
 
     def step(carries: Exprs, rows: Exprs) -> tuple[Exprs, Exprs]:
-        following = (carries[0][:, None] * rows[0]).sum(0) * rows[1]
-        total = following.sum()
-        return [following / total], [total, carries[0]]
+        joint = carries[0] * rows[0]
+        total = joint.sum(1, keepdims=True)
+        following = (joint[..., None] * transitions).sum(1) / total
+        return [following], [total[:, 0], joint]
 
-    rows = [graph.take(matrices, fixed(which.ravel())), m.exp(own - shift[:, None])]
-    _, (totals, before) = graph.scan(step, [filled(1 / count, (count,))], rows, len(own))
-    return m.log(totals) + shift, before[..., None] * rows[0] * rows[1][:, None]
+    likelihoods = m.exp(own - shift[..., None])
+    _, (totals, joints) = graph.scan(step, [filled(1.0, first.shape)], [likelihoods], len(own))
+    onward = (joints / totals[..., None])[:-1, ..., None] * transitions * likelihoods[1:, :, None]
+    # A group's first step must draw the last state of the group before it.
+    starts = (
+        joints[:1, :, None] * graph.concatenate([joints[-1, -1:], joints[-1, :-1]], 0)[..., None]
+    )
+    weights = graph.moveaxis(graph.concatenate([starts, onward], 0), 0, 1)
+    return (m.log(totals) + shift).T.ravel(), weights.reshape(-1, count, count)
 
 
 def _log_forward(table: Expr, combine: Callable[..., Expr]) -> tuple[Expr, Expr]:

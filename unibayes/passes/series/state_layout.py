@@ -6,6 +6,7 @@ becomes as many steps. An element then has a place in the state vector from the 
 to the last that needs it. So lags, and coefficients that all steps share, need no special rule.
 """
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -28,11 +29,19 @@ class Entries(NamedTuple):
     values: Expr
 
     @classmethod
-    def of(cls, matrix: Rows) -> "Entries":
-        (coef,), index = folded(matrix.coef.ravel()), matrix.full_index.ravel()
-        known = graph.known_value(coef)
-        kept = np.flatnonzero((index != NONE) & (True if known is None else known != 0))
-        return cls(kept // matrix.width, index[kept], gathered(coef, kept))
+    def of(cls, blocks: Sequence[Rows]) -> "Entries":
+        """Blocks of rows, one below the other, without the entries that are known to be 0."""
+        none = np.zeros(0, dtype=np.int64)
+        rows, columns, values, start = [none], [none], [fixed(np.zeros(0))], 0
+        for block in blocks:
+            (coef,), index = folded(block.coef.ravel()), block.full_index.ravel()
+            known = graph.known_value(coef)
+            kept = np.flatnonzero((index != NONE) & (True if known is None else known != 0))
+            rows.append(start + kept // block.width)
+            columns.append(index[kept])
+            values.append(gathered(coef, kept))
+            start += len(block.coef)
+        return cls(np.concatenate(rows), np.concatenate(columns), graph.concatenate(values, 0))
 
     def chosen(self, is_kept: np.ndarray) -> "Entries":
         kept = np.flatnonzero(is_kept)
@@ -103,14 +112,18 @@ class StateLayout:
         def now(x: Entries) -> np.ndarray:
             return first[x.rows] == first[x.columns]
 
+        patterns = np.zeros((2, width, width), dtype=bool)  # By lag.
+
         def coupling(x: Entries, lag: int) -> Expr:
             at = first[x.rows]
             places = self._place(x.rows, at) * width + self._slot(x.columns, at - lag)
+            patterns[lag].flat[places % width**2] = True
             return placed(x.values, places, square)
 
         kept = np.flatnonzero(self._when > first[self._owners])
         places = (self._when[kept] * width + self._slots[kept]) * width + self._slots[kept - 1]
         transition = placed(fixed(np.ones(len(kept))), places, square)
+        patterns[1].flat[places % width**2] = True
         for x in (in_states, in_noise):
             transition = transition + coupling(x.chosen(~now(x)), 1)
 
@@ -131,6 +144,7 @@ class StateLayout:
             transition = alone[0] + within @ transition
             push = alone[1] + times_vector(within, push)
             factor = alone[2] + within @ factor
+            patterns[1] |= patterns[0] @ patterns[1]
             pending = np.isin(same.columns, same.rows[pending])
 
         loadings = [
@@ -142,7 +156,9 @@ class StateLayout:
         parts = folded(
             transition, push, factor, loadings[0] + loadings[1], variance, fixed(is_seen)
         )
-        return StateSpace(*parts), placed(self._residuals.offset, self.steps, (length,))
+        return StateSpace(*parts)._replace(pattern=patterns[1]), placed(
+            self._residuals.offset, self.steps, (length,)
+        )
 
     def noise_by_step(self, noise: Expr) -> Expr:
         """The flat noise, laid out as the state space takes it."""
