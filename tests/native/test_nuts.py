@@ -1,5 +1,4 @@
 import multiprocessing
-import os
 import signal
 from concurrent.futures import ProcessPoolExecutor
 
@@ -107,7 +106,7 @@ def interrupt_after(monkeypatch, iterations):
     def advance(self, steps):
         done[0] += steps
         if done[0] - steps < iterations <= done[0]:
-            os.kill(os.getpid(), signal.SIGINT)
+            signal.raise_signal(signal.SIGINT)
 
     monkeypatch.setattr(Progress, "advance", advance)
     monkeypatch.setattr(driver, "_SLICE_NANOSECONDS", 1e4)

@@ -158,7 +158,7 @@ def _why_not_converged(stages: list[ElboAscent], count: int, labels: list[str]) 
         how = (
             f"its last stage, of {count:,} draws, still raised the ELBO by {_gain(stages[-1]):.3g}"
         )
-        remedy = "Check that the posterior is proper, try `noncentered=True`, or use NUTS"
+        remedy = "Check that the posterior is proper, or use NUTS"
     return Problem(labels[np.nan_to_num(moves).argmax()], f"ADVI has not converged: {how}", remedy)
 
 
