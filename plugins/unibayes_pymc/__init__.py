@@ -7,6 +7,7 @@ import numpy as np
 
 from unibayes.extend import (
     ABC,
+    API_VERSION,
     NUTS,
     SMC,
     Context,
@@ -29,7 +30,9 @@ from unibayes.extend import (
     why_prior_cannot_start,
 )
 
-__all__ = ["unibayes_backends"]
+__all__ = ["unibayes_backends", "unibayes_importers"]
+
+_REMEDY = "Install the extra unibayes[pymc]: in a clone, pip install '.[pymc]'."
 
 
 def _refuse_chain(model: Model, request: Metropolis | Gibbs) -> str | None:
@@ -100,9 +103,35 @@ class PyMC(MethodTable):
         return Translation(model).pm_model
 
 
+class FromPyMC:
+    """Imports PyMC and Bambi models."""
+
+    name, api_version = "pymc", API_VERSION
+
+    def accepts(self, source: object) -> bool:
+        return _library_of(source) is not None
+
+    def convert(self, source: Any, *, to_predict: bool = False) -> Model:
+        from unibayes_pymc.from_pymc.bambi import import_bambi
+        from unibayes_pymc.from_pymc.model import import_model
+
+        return (import_bambi if _library_of(source) == "bambi" else import_model)(
+            source, to_predict
+        )
+
+
+def _library_of(source: object) -> str | None:
+    libraries = [
+        x.__module__.partition(".")[0] for x in type(source).__mro__ if x.__name__ == "Model"
+    ]
+    return next((name for name in libraries if name in ("pymc", "bambi")), None)
+
+
 @hookimpl
 def unibayes_backends() -> list[PyMC | Unavailable]:
-    if not is_installed("pymc"):
-        remedy = "Install the extra unibayes[pymc]: in a clone, pip install '.[pymc]'."
-        return [Unavailable("pymc", remedy)]
-    return [PyMC()]
+    return [PyMC() if is_installed("pymc") else Unavailable("pymc", _REMEDY)]
+
+
+@hookimpl
+def unibayes_importers() -> list[FromPyMC | Unavailable]:
+    return [FromPyMC() if is_installed("pymc") else Unavailable("pymc", _REMEDY)]

@@ -3,19 +3,26 @@
 A translated value is a NumPy array while it is known, and an expression once it holds an unknown.
 """
 
-from unibayes.importing import arrays
+from unibayes.importing import arrays, priors
+from unibayes.importing.censored import Censored
 from unibayes.importing.draft import Draft, naming_failures, until_verified
-from unibayes.importing.functions import FUNCTIONS
+from unibayes.importing.functions import apply, choose
 from unibayes.importing.links import with_link
 from unibayes.importing.loops import scan
+from unibayes.importing.series import as_markov, lagged
 from unibayes.importing.translated import Translated
 
 __all__ = [
-    "FUNCTIONS",
+    "Censored",
     "Draft",
     "Translated",
+    "apply",
     "arrays",
+    "as_markov",
+    "choose",
+    "lagged",
     "naming_failures",
+    "priors",
     "scan",
     "until_verified",
     "with_link",

@@ -58,12 +58,13 @@ def unpadded(x: Value, rank: int = 0) -> Value:
 
 def compact(x: Value, rank: int = 0) -> Value:
     """The least array that broadcasts to `x`. Its last `rank` axes are kept whole."""
-    event = x.shape[x.ndim - rank :]
     if isinstance(x, Expr):
+        event = x.shape[x.ndim - rank :]
         while (x := unpadded(x, rank)).op == "broadcast":
             x = x.args[0]
         x = graph.broadcast(x, graph.common_shape(x.shape, event))
         return settled(x)
+    x = np.asanyarray(x)
     if 0 in (strides := x.strides[: x.ndim - rank]):
         x = x[tuple(slice(None) if stride else slice(1) for stride in strides)]
     return unpadded(x, rank)
@@ -83,8 +84,15 @@ def elementwise(function: Callable[..., Expr], *args: Value) -> Expr:
 
 def is_number(x: Value, number: float) -> bool:
     """Whether `x` is one known number throughout."""
-    known = graph.numbers_of(compact(x))
-    return known is not None and bool((known == number).all())
+    if isinstance(x, Expr) and not x.is_known:
+        return False
+    return bool((compact(x) == number).all())
+
+
+def is_same(a: Value, b: Value) -> bool:
+    """Whether two values are seen to be equal, once they are broadcast."""
+    a, b = compact(a), compact(b)
+    return a is b or (not graph.is_symbolic(a, b) and np.array_equal(a, b))
 
 
 def argument_of(op: str, x: Value) -> Expr | None:
@@ -104,43 +112,52 @@ def argument_of(op: str, x: Value) -> Expr | None:
 # Indexing
 
 
-class Count(str):
+class Nonnegative(str):
     """The name of a variable that is known not to be negative."""
 
 
 def may_be_negative(index: Expr) -> bool:
-    """False where a latent's codes are used as they are, which the passes can then see."""
+    """False for such a variable, so that its codes index as they are, which the passes can see."""
     while index.op in ("reshape", "broadcast", "transpose", "slice", "take"):
         index = index.args[0]
-    return not isinstance(index.detail, Count)
+    return not isinstance(index.detail, Nonnegative)
 
 
-def getitem(x: Value, key: tuple[Any, ...]) -> Expr:
-    """`x[key]`, where a negative index counts from the end."""
+def getitem(x: Value, key: tuple[Any, ...], *, wrap: bool = True) -> Expr:
+    """`x[key]`. A negative index counts from the end, unless the source has seen to that."""
     x, parts, axis = as_expr(x), [], 0
     for part in key:
         is_mask = getattr(part, "dtype", None) == bool  # noqa: E721
         if isinstance(part, Expr):
-            part = m.where(part < 0, part + x.shape[axis], part) if may_be_negative(part) else part
+            if wrap and may_be_negative(part):
+                part = m.where(part < 0, part + x.shape[axis], part)
         elif isinstance(part, np.ndarray) and not is_mask:
             part = np.where(part < 0, part + x.shape[axis], part) if (part < 0).any() else part
             part = part if part.ndim else int(part)
         axis += 0 if part is None else part.ndim if is_mask else 1
         parts.append(part)
-    if x.op == "concatenate" and x.detail == 0 and parts and isinstance(parts[0], slice | int):
-        x, parts[0] = _within_one_part(x, parts[0])
+    is_basic = all(isinstance(part, slice | int) for part in parts)
+    if x.op == "concatenate" and is_basic and x.detail < len(parts):
+        axis = x.detail
+        x, parts[axis] = _within_one_part(x, parts[axis])
     return x[tuple(parts)]
+
+
+def last_axis(x: Value, position: int) -> Value:
+    """`x[..., position]`."""
+    key = (*[slice(None)] * (x.ndim - 1), position)
+    return getitem(x, key) if isinstance(x, Expr) else x[..., position]
 
 
 def _within_one_part(joined: Expr, key: slice | int) -> tuple[Expr, slice | int]:
     """A key into the one part that it touches, so that the result depends on no other."""
-    wanted = range(len(joined))[key] if isinstance(key, slice) else range(key, key + 1)
-    start = 0
+    axis, start = joined.detail, 0
+    wanted = range(joined.shape[axis])[key] if isinstance(key, slice) else range(key, key + 1)
     for part in joined.args:
-        if wanted.step == 1 and start <= wanted.start < wanted.stop <= start + len(part):
+        if wanted.step == 1 and start <= wanted.start < wanted.stop <= start + part.shape[axis]:
             local = slice(wanted.start - start, wanted.stop - start)
             return part, local if isinstance(key, slice) else local.start
-        start += len(part)
+        start += part.shape[axis]
     return joined, key
 
 
@@ -170,6 +187,14 @@ def updated(x: Value, positions: Value, values: Value, *, add: bool) -> Expr:
     sources = np.arange(x.size)
     sources[positions] = x.size + np.arange(len(values))
     return graph.concatenate([x.ravel(), values], 0)[sources.reshape(x.shape)]
+
+
+def rearranged(move: Callable[..., Sequence[np.ndarray]], *parts: Value) -> list[Expr]:
+    """The results of a NumPy function that only copies elements of `parts`, or leaves zeros."""
+    starts = np.cumsum([1, *(part.size for part in parts)])
+    labels = [1.0 * start + positions_in(x) for start, x in zip(starts, parts, strict=False)]
+    pool = m.concatenate([np.zeros(1), *(as_expr(part).ravel() for part in parts)])
+    return [pool[np.asarray(sources).astype(np.int64)] for sources in move(*labels)]
 
 
 def ranks(x: Value, axis: int) -> Expr:
@@ -229,6 +254,11 @@ def signed_log_det(a: Value) -> tuple[Expr, Expr]:
     return m.prod(np.sign(pivots), -1), m.log(abs(pivots)).sum(-1)
 
 
+def determinant(a: Value) -> Expr:
+    sign, log_size = signed_log_det(a)
+    return sign * m.exp(log_size)
+
+
 def batched(
     function: Callable[..., Sequence[Value]], args: Sequence[Value], ranks: Sequence[int]
 ) -> list[Expr]:
@@ -238,6 +268,9 @@ def batched(
         *(x.shape[: x.ndim - rank] for x, rank in zip(args, ranks, strict=True))
     )
     count, stacks, inputs = math.prod(batch), {}, []
+    if count == 1:
+        alone = function(*(x.reshape(core) for x, core in zip(args, cores, strict=True)))
+        return [as_expr(y).reshape(batch + y.shape) for y in alone]
     for x, core in zip(args, cores, strict=True):
         if (least := compact(x, len(core))).shape == core:
             inputs.append(least)

@@ -10,7 +10,7 @@ import numpy as np
 
 from unibayes import graph
 from unibayes.graph import Expr, Value, as_expr
-from unibayes.graph.loops import Step
+from unibayes.graph.loops import Step, closed_over
 from unibayes.graph.vectorize import vectorize
 from unibayes.importing.arrays import settled
 
@@ -36,13 +36,15 @@ def scan(
 
     looped = [x for x in outputs if _uses(x, pending)]
     body = [*pending.values(), *looped]
-    used = [x for x in graph.variables(body) if x in stacks]
+    # What needs no carry is computed for all steps at once, and comes in as rows.
+    hoisted = [x for x in closed_over(body, list(pending)) if _uses(x, stacks)]
 
     def replay(now: list[Expr], row: list[Expr]) -> tuple[list[Expr], list[Expr]]:
-        values = graph.substitute(body, dict(zip([*pending, *used], now + row, strict=True)))
+        values = graph.substitute(body, dict(zip([*pending, *hoisted], now + row, strict=True)))
         return values[: len(pending)], values[len(pending) :]
 
-    ends, outs = graph.scan(replay, [firsts[c] for c in pending], [stacks[x] for x in used], length)
+    starts = [firsts[c] for c in pending]
+    ends, outs = graph.scan(replay, starts, vectorize(hoisted, stacks, length), length)
     finals.update(zip(pending, ends, strict=True))
     direct = [x for x in outputs if not _uses(x, pending)]
     stacked = dict(zip([*looped, *direct], outs + vectorize(direct, stacks, length), strict=True))
