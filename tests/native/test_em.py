@@ -8,6 +8,7 @@ from tests.support.shared import reference_table
 from unibayes import dist
 from unibayes_native.em import multistart as fitting
 from unibayes_native.em.steps import Steps
+from unibayes_native.em.whitened_sums import whitened_sums
 
 pytestmark = pytest.mark.filterwarnings("error::unibayes.DiagnosisWarning")
 
@@ -181,6 +182,32 @@ def test_plain_steps_never_fall_and_end_at_the_mode(function, random):
         if state.log_density > log_density(mode) - 1e-6:
             break
     assert state.log_density == pytest.approx(log_density(mode), abs=1e-6)
+
+
+@pytest.mark.parametrize(("rows", "seen", "hidden"), [(1, 1, 0), (501, 11, 0), (248, 5, 2)])
+def test_the_pass_over_rows_agrees_with_scipy(rows, seen, hidden):
+    rng, width = np.random.default_rng(0), seen + hidden
+    y, loc = rng.normal(size=(rows, seen)), rng.normal(size=(3, width))
+    factor = np.eye(width) + np.tril(rng.normal(0, 0.2, (3, width, width)))
+    log_weights, corner = np.array([-0.5, -np.inf, -1]), factor[:, :seen, :seen]
+    found = whitened_sums(log_weights, loc, factor, y.T.copy())
+
+    laws = map(stats.multivariate_normal, loc[:, :seen], corner @ corner.mT)
+    table = log_weights[:, None] + [np.atleast_1d(law.logpdf(y)) for law in laws]
+    chances, z = special.softmax(table, 0), np.zeros((3, width, rows))
+    z[:, :seen] = np.linalg.solve(corner, y.T - loc[:, :seen, None])
+    unseen = chances.sum(1)[:, None, None] * np.diag(np.arange(width) >= seen)
+    assert found.log_likelihood.item() == pytest.approx(special.logsumexp(table, 0).sum())
+    np.testing.assert_allclose(found.n, chances.sum(1))
+    np.testing.assert_allclose(found.z, np.einsum("cn,can->ca", chances, z))
+    np.testing.assert_allclose(found.zz, (z * chances[:, None]) @ z.mT + unseen)
+
+
+@pytest.mark.parametrize("objective", ["mle", "map"])
+def test_lp_is_the_log_joint(objective, without_newton):
+    fit = em(model := bivariate(np.where(PAIRS > 3, np.nan, PAIRS)), objective=objective)
+    at = dict(zip(("mu", "cov"), point(fit, "mu", "cov"), strict=True))
+    assert fit.sample_stats["lp"].item() == pytest.approx(ub.log_density(model, at))
 
 
 def test_gaps_in_one_column_give_andersons_estimates(without_newton):

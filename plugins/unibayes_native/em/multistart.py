@@ -15,7 +15,7 @@ from unibayes.algorithms.optimize.ascent import Ascent
 from unibayes.algorithms.optimize.degeneracy import examine
 from unibayes.algorithms.optimize.point_estimates import as_one_draw, conditional_modes
 from unibayes.algorithms.optimize.surface import Surface
-from unibayes.density import Starts, Unconstrained
+from unibayes.density import Starts, Unconstrained, terms
 from unibayes.engine import ONE_BLAS_THREAD, Context, Draws
 from unibayes.engine.requests import EM
 from unibayes.errors import ModelError, UnsupportedError
@@ -58,10 +58,17 @@ def run(model: Model, request: EM, context: Context) -> Draws:
             context.progress.advance(1)
     draws = report(model, request, steps, endings)
     values = {name: value[0, 0] for name, value in draws.values.items()}
+    stats = {}
     if random:
         values |= conditional_modes(fix(model, **values), context, target_of)
+    else:  # The likelihood is known, and finding it again from the graph costs many E steps.
+        ignored = [
+            x.total() for x in terms(model) if request.objective == "mle" and not x.is_likelihood
+        ]
+        priors = graph.evaluate(ignored, {x.value: values[x.name] for x in model.latents})
+        stats["lp"] = np.full((1, 1), draws.attrs["objective"] + sum(priors))
     attrs = {**draws.attrs, "random": list(random)}
-    return dataclasses.replace(draws, values=as_one_draw(values), attrs=attrs)
+    return dataclasses.replace(draws, values=as_one_draw(values), stats=stats, attrs=attrs)
 
 
 def _models(model: Model, random: tuple[str, ...], objective: str) -> tuple[Model, Model]:

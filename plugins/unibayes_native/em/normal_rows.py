@@ -18,17 +18,16 @@ from unibayes import dist, graph
 from unibayes import math as m
 from unibayes.density.terms import add_up
 from unibayes.dist.missing import patterns
-from unibayes.dist.special import LOG_TAU
 from unibayes.graph import Expr, as_expr
 from unibayes.language import Outcome
 from unibayes.passes.conjugacy.elements import filled as spread
 from unibayes.passes.conjugacy.linear_gaussian import is_normal
 from unibayes.passes.conjugacy.pairs import inverse
-from unibayes_native.em.hidden import Arrays, normalized, penalties
+from unibayes_native.em.hidden import Arrays, penalties
 from unibayes_native.em.initial_labels import filled, guess_chances
+from unibayes_native.em.whitened_sums import whitened_sums
 
-# So many elements of whitened rows stay in the processor's cache.
-_ELEMENTS_PER_CHUNK = 2**15
+_ROWS_FOR_A_GUESS = 10_000
 
 
 class NormalRows:
@@ -74,43 +73,26 @@ class NormalRows:
                 factor = np.linalg.cholesky(cov[:, order[:, None], order])
             except np.linalg.LinAlgError:
                 return -np.inf, []
-            share, count, z, zz = _whitened_sums(log_weights, loc[:, order], factor, seen)
+            share, count, z, zz = whitened_sums(log_weights, loc[:, order], factor, seen)
             factor = factor[:, np.argsort(order)]
-            total, n = total + share, n + count
+            total, n = total + share.item(), n + count
             first += (factor @ z[..., None])[..., 0]
             second += factor @ zz @ factor.swapaxes(1, 2)
         shift = first / np.maximum(n, 1e-300)[:, None]
         return total, [n, loc + shift, second - first[:, :, None] * shift[:, None]]
 
     def guess(self, needs: Arrays, rng: np.random.Generator, turn: int) -> Arrays:
-        chances = guess_chances(self._values, (len(needs[0]), len(self._values)), rng, turn)
-        rows, n = np.ascontiguousarray(filled(self._values).T), chances.sum(1)
+        some = self._values
+        if len(some) > _ROWS_FOR_A_GUESS:
+            some = rng.choice(some, _ROWS_FOR_A_GUESS, replace=False)
+        chances = guess_chances(some, (len(needs[0]), len(some)), rng, turn)
+        chances *= len(self._values) / len(some)
+        rows, n = np.ascontiguousarray(filled(some).T), chances.sum(1)
         means, scatters = chances @ rows.T / n[:, None], []
         for weights, mean in zip(chances, means, strict=True):
             gaps = rows - mean[:, None]
             scatters.append(gaps * weights @ gaps.T)
         return [n, means, np.array(scatters)]
-
-
-def _whitened_sums(
-    log_weights: np.ndarray, loc: np.ndarray, factor: np.ndarray, seen: np.ndarray
-) -> tuple[float, np.ndarray, np.ndarray, np.ndarray]:
-    """The log likelihood of the columns of `seen`, and each component's sums of 1, z and z zᵀ."""
-    k, corner = len(seen), factor[:, : len(seen), : len(seen)]
-    pivots = np.diagonal(corner, axis1=1, axis2=2)
-    whitener = np.linalg.inv(corner / pivots[..., None]) / pivots[:, None]
-    modes = log_weights - np.log(pivots).sum(1) - k * LOG_TAU / 2
-    total, n, first, second = 0.0, np.zeros(len(loc)), np.zeros(loc.shape), np.zeros(factor.shape)
-    step = max(_ELEMENTS_PER_CHUNK // (k * len(loc)), 256)
-    for start in range(0, seen.shape[1], step):
-        gaps = seen[:, start : start + step] - loc[:, :k, None]
-        z = whitener @ gaps if k > 1 else whitener * gaps
-        share, chances = normalized(modes[:, None] - np.einsum("kdn,kdn->kn", z, z) / 2)
-        total, n = total + share, n + chances.sum(1)
-        first[:, :k] += (z @ chances[..., None])[..., 0]
-        second[:, :k, :k] += (z * chances[:, None]) @ z.swapaxes(1, 2)
-    second[:, k:, k:] = n[:, None, None] * np.eye(loc.shape[1] - k)
-    return total, n, first, second
 
 
 def _components(law: Any) -> tuple[Any, ...]:
