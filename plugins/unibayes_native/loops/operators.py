@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from unibayes_native.compiler.codegen import special
 from unibayes_native.compiler.codegen.ir import INT, POINTER, REAL, Function, Value
 from unibayes_native.loops.intrinsics import DRAWS, run_program
 from unibayes_native.loops.values import Array, Generator, alike, as_value
@@ -80,8 +81,8 @@ FUNCTIONS: dict[Any, Callable[..., Any]] = {
     len: lambda code, x: x.shape[0],
     max: _max,
     min: _min,
-    math.exp: _intrinsic("exp"),
-    math.log: _intrinsic("log"),
+    math.exp: lambda code, x: special.exp(as_value(code, x, REAL)),
+    math.log: lambda code, x: special.log(as_value(code, x, REAL)),
     math.log1p: lambda code, x: code.call("log1p", x, x),
     math.sqrt: _intrinsic("sqrt"),
     np.floor: _intrinsic("floor"),
