@@ -1,7 +1,8 @@
 """Whether the error bars of ub.evidence hold, over many seeds on targets of known evidence.
 
 Run it as `python benchmarks/evidence.py [--seeds 100] [--methods ...] [--targets ...]`. Coverage
-is the share of the reliable runs that lie within two standard errors of the truth.
+is the share of the reliable runs that lie within two standard errors of the truth, and `worst z` is
+their largest error in standard errors.
 """
 
 import argparse
@@ -18,42 +19,45 @@ import unibayes as ub
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
 from support import evidences
 
-METHODS = {"bridge": "nuts", "importance": "importance", "smc": "smc"}
+ONE_FIT = ["bridge", "importance", "smc"]
+METHODS = [*ONE_FIT, "auto"]
 TARGETS = {
-    "skewed": (evidences.skewed, METHODS),
-    "heavy_tailed": (evidences.heavy_tailed, METHODS),
-    "hierarchical": (evidences.hierarchical, METHODS),
+    "skewed": (evidences.skewed, ONE_FIT),
+    "heavy_tailed": (evidences.heavy_tailed, ONE_FIT),
+    "hierarchical": (evidences.hierarchical, ONE_FIT),
     "100d": (evidences.wide, ["bridge", "importance"]),
     "1000d": (lambda: evidences.wide(1000), ["bridge"]),
+    "two_clusters": (evidences.two_clusters, ["auto"]),
+    "period": (evidences.period, ["auto"]),
+    "spike_and_slab": (evidences.spike_and_slab, ["auto"]),
+    "variable_selection": (evidences.variable_selection, ["auto"]),
+    "uneven_groups": (evidences.uneven_groups, ["auto"]),
 }
 
 
 def run(model, truth, method, seed):
-    started = time.perf_counter()
-    fit = ub.infer(model, METHODS[method], seed=seed)
-    fitted = time.perf_counter()
-    found = ub.evidence(model, fit, method, seed=seed)
-    seconds = fitted - started, time.perf_counter() - fitted
-    return abs(found.log_evidence - truth), found.se, found.reliable, *seconds
+    started = time.process_time()
+    found = ub.evidence(model, method=method, seed=seed)
+    return abs(found.log_evidence - truth), found.se, found.reliable, time.process_time() - started
 
 
 def summary(runs):
-    error, se, reliable, fit_seconds, evidence_seconds = np.transpose(runs)
-    covered = (error <= 2 * se)[reliable == 1]
+    error, se, reliable, seconds = np.transpose(runs)
+    z = (error / se)[reliable == 1]
     return {
         "reliable": reliable.mean(),
-        "coverage": covered.mean() if len(covered) else np.nan,
+        "coverage": (z <= 2).mean() if len(z) else np.nan,
+        "worst z": z.max(initial=0),
         "median error": np.median(error),
         "median se": np.median(se),
-        "fit s": np.median(fit_seconds),
-        "evidence s": np.median(evidence_seconds),
+        "CPU s": np.median(seconds),
     }
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--seeds", type=int, default=100)
-    parser.add_argument("--methods", nargs="+", choices=METHODS, default=list(METHODS))
+    parser.add_argument("--methods", nargs="+", choices=METHODS, default=METHODS)
     parser.add_argument("--targets", nargs="+", choices=TARGETS, default=list(TARGETS))
     options = parser.parse_args()
     warnings.simplefilter("ignore", ub.DiagnosisWarning)

@@ -1,5 +1,6 @@
 """Each kind of cross-validation, against normal models whose marginal likelihoods are known."""
 
+import itertools
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -9,7 +10,7 @@ from scipy import special, stats
 
 import unibayes as ub
 from unibayes import dist
-from unibayes.analysis.crossval import likelihood, refits
+from unibayes.analysis.crossval import likelihood, refits, scores
 
 pytestmark = pytest.mark.filterwarnings("ignore::unibayes.DiagnosisWarning")
 
@@ -173,6 +174,61 @@ def test_the_future_of_a_markov_outcome():
     assert_near(found, [exact.score(t == ROWS, t <= ROWS) for t in ROWS])
     assert found.refits < 10
     assert "`ahead=`" in ub.cross_validate(walk(), seed=1).notes[0]
+
+
+@pytest.mark.parametrize("by_hand", [False, pytest.param(True, marks=pytest.mark.long)])
+def test_a_row_of_a_state_space_model(by_hand):
+    y = np.cumsum(X) + np.random.default_rng(2).normal(0, 0.5, 20)
+
+    @ub.model
+    def walk():
+        s = ub.latent("s", dist.LogNormal(0, 0.5))
+        if by_hand:
+            x = s * ub.math.cumsum(ub.latent("z", dist.Normal(0, 1), shape=20))
+        else:
+            x = ub.latent("x", dist.RandomWalk(s, init=dist.Normal(0, s)), shape=20)
+        ub.observe("y", dist.Normal(x, 0.5), y)
+
+    exact = Exact(y, lambda s: s**2 * (1 + np.minimum.outer(ROWS, ROWS)) + np.eye(20) / 4)
+    found = ub.cross_validate(walk(), seed=1)
+    assert_near(found, [exact.score(t == ROWS) for t in ROWS])
+    assert by_hand or found.refits < 3
+
+
+def test_a_panel_of_series_with_two_lags():
+    y = np.c_[X, Y / 2][:8]
+    lags = np.linalg.inv(np.eye(40) - 0.5 * np.eye(40, k=-1) - 0.3 * np.eye(40, k=-2))[-8:]
+
+    @ub.model
+    def panel():
+        s = ub.latent("s", dist.LogNormal(0, 0.5))
+        x = ub.latent("x", dist.AR([0.5, 0.3], s), shape=(8, 2))
+        ub.observe("y", dist.Normal(x, 0.5), y)
+
+    exact = Exact(y.ravel(), lambda s: np.kron(s**2 * lags @ lags.T, np.eye(2)) + np.eye(16) / 4)
+    found = ub.cross_validate(panel(), seed=1)
+    assert_near(found, [exact.score(i == np.arange(16)) for i in range(16)])
+    assert (found.table.method == "integrated").sum() > 12
+
+
+def test_a_row_of_a_hidden_chain():
+    y, moves = np.array([-1.2, -0.4, 2.0, 1.1, 0.1, 1.9]), np.array([[0.9, 0.1], [0.2, 0.8]])
+
+    @ub.model
+    def chain():
+        k = ub.latent("k", dist.MarkovChain(moves, init=[0.5, 0.5]), shape=6)
+        ub.observe("y", dist.Normal(3 * k - 1, 0.5), y)
+
+    paths = np.array(list(itertools.product([0, 1], repeat=6)))
+    terms = stats.norm(3 * paths - 1, 0.5).pdf(y)
+    joints = moves[paths[:, :-1], paths[:, 1:]].prod(1) * terms.prod(1)
+    assert_near(ub.cross_validate(chain(), seed=1), np.log(joints.sum() / (joints @ (1 / terms))))
+
+
+@pytest.mark.parametrize(("leverage", "offset"), [(0.1, 3), (0.5, 0.5), (0.8, 0)])
+def test_the_moments_of_a_term_give_its_leverage(leverage, offset):
+    log_p = -leverage * (np.random.default_rng(1).normal(size=(1, 200_000)) + offset) ** 2 / 2
+    assert scores.leverages(log_p) == pytest.approx(leverage, rel=0.1)
 
 
 @pytest.mark.parametrize("folds", [None, 2])

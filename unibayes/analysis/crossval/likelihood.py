@@ -41,10 +41,12 @@ class UnitLikelihood:
         A joint outcome is conditioned on the rows that are not `absent`, by default on all but the
         unit's own; or, if the units are steps, on the earlier ones.
         """
-        owns = [own.members[chosen] != NONE for own in self._owned]
+        ready = [own.at(settings) for own in self._owned if (own.members[chosen] != NONE).any()]
+        usable = list(filter(None, ready))
+        owns = [own.members[chosen] != NONE for own in usable]
         size = max(1, _ELEMENTS_PER_BLOCK // settings.count)
         for pattern, alike in patterns(np.column_stack([*owns, np.ones(len(chosen), bool)])):
-            owned = [own for own, has in zip(self._owned, pattern, strict=False) if has]
+            owned = [own for own, has in zip(usable, pattern, strict=False) if has]
             for units in np.array_split(chosen[alike], -(-len(alike) // size)):
                 places = np.full(len(self.units), NONE)
                 places[units] = np.arange(len(units))

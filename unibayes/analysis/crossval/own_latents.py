@@ -5,12 +5,13 @@ posterior can follow. The other latents θ hardly move, so the unit's term becom
 
     p(y | θ) = ∫ p(y | z, θ) p(z | θ) dz,
 
-at each draw of θ: a sum if z is discrete, and otherwise adaptive Gauss-Hermite quadrature.
+at each draw of θ: a sum if z is discrete, and otherwise adaptive Gauss-Hermite quadrature. If z
+is one state of a series, the other states are part of θ.
 """
 
 import math
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy import special
@@ -18,6 +19,7 @@ from scipy import special
 from unibayes import graph
 from unibayes.analysis.crossval.quadrature import log_integrals
 from unibayes.analysis.crossval.rows import Rows
+from unibayes.analysis.crossval.series_conditionals import Conditional, conditional, is_series
 from unibayes.analysis.crossval.units import NONE, Units, members_used
 from unibayes.density import Settings, or_minus_infinity, term_of
 from unibayes.dist.supports import Integers
@@ -35,26 +37,36 @@ _MOST_VALUES = 200
 
 @dataclass(frozen=True, eq=False)
 class Own:
-    """A latent whose members along an axis are independent, and belong to units."""
+    """A latent whose members along an axis belong to units."""
 
     latent: Latent
-    axis: int
+    axis: int | None
+    """None for a series, each of whose elements is a member."""
     members: np.ndarray
     """The member that only each unit uses, or NONE."""
+    given_rest: Conditional | None = None
+    """For a series, each member's prior given the others, at some draws."""
 
     @property
     def width(self) -> int:
-        return self.latent.value.size // self.latent.shape[self.axis]
+        return 1 if self.axis is None else self.latent.value.size // self.latent.shape[self.axis]
+
+    def at(self, settings: Settings) -> "Own | None":
+        """Ready to be integrated out at these draws, or None if it cannot be."""
+        if self.axis is not None:
+            return self
+        found = conditional(self.latent, _values(self.latent), settings)
+        return None if found is None else replace(self, given_rest=found)
 
     def by_member(self, x: Expr, units: np.ndarray) -> Expr:
         """The elements of the units' members, in a row for each unit."""
-        table = graph.moveaxis(x, self.axis, 0).reshape(x.shape[self.axis], -1)
-        return graph.take(table, graph.constant(self.members[units]))
+        x = x.ravel() if self.axis is None else graph.moveaxis(x, self.axis, 0)
+        return graph.take(x.reshape(len(x), -1), graph.constant(self.members[units]))
 
     def elements(self, units: np.ndarray) -> np.ndarray:
         """Where those elements lie in the flattened latent."""
         flat = np.arange(self.latent.value.size).reshape(self.latent.shape)
-        return np.moveaxis(flat, self.axis, 0).reshape(-1, self.width)[self.members[units]]
+        return np.moveaxis(flat, self.axis or 0, 0).reshape(-1, self.width)[self.members[units]]
 
 
 def own_latents(rows: Rows, units: Units) -> list[Own]:
@@ -67,8 +79,8 @@ def own_latents(rows: Rows, units: Units) -> list[Own]:
     users = np.where(units.amounts == rows.copies, units.codes, NONE)
     users = np.pad(users, (0, sum(x.size for x in terms) - len(users)), constant_values=NONE)
     found, room = [], np.full(len(units), _MOST_DIMENSIONS)
-    for latent in sorted(_candidates(rows), key=lambda latent: not latent.is_discrete):
-        for axis in range(len(latent.batch_shape)):
+    for latent in sorted(_candidates(rows, units), key=lambda latent: not latent.is_discrete):
+        for axis in [None] if is_series(latent) else range(len(latent.batch_shape)):
             if (used := members_used(terms, latent, axis)) is None:
                 continue
             own = Own(latent, axis, _sole_members(np.concatenate(used), users, len(units)))
@@ -86,10 +98,14 @@ def integrated(
 ) -> np.ndarray:
     """The units' `terms` with these latents integrated out; NaN where the quadrature fails."""
     nodes: dict[Expr, Expr] = {}
-    for own in owned:
-        prior = term_of(own.latent, check_support=own.latent.is_discrete).pointwise()
-        terms = terms + own.by_member(prior, units).sum(1)
     values = {x.value: settings.values[x.name] for x in settings.model.latents}
+    for own in owned:
+        if own.given_rest:
+            prior = own.given_rest.log_density
+            values |= own.given_rest.inputs
+        else:
+            prior = term_of(own.latent, check_support=own.latent.is_discrete).pointwise()
+        terms = terms + own.by_member(prior, units).sum(1)
     typical: list[np.ndarray] = []
     for own in owned:
         latent, free = own.latent, graph.variable("free", own.latent.shape)
@@ -100,8 +116,11 @@ def integrated(
         nodes[latent.value], log_jacobian = transform.constrain(free)
         terms = terms + own.by_member(graph.broadcast(log_jacobian, latent.shape), units).sum(1)
         values[free] = settings.evaluate(transform.unconstrain(latent.value))
-        centre = transform.unconstrain(graph.broadcast(_typical(latent), latent.shape))
-        typical.append(settings.evaluate(own.by_member(centre, units)))
+        if own.given_rest and (centres := own.given_rest.centre) is not None:
+            typical.append(centres.reshape(settings.count, -1)[:, own.elements(units)])
+        else:
+            centre = transform.unconstrain(graph.broadcast(_typical(latent), latent.shape))
+            typical.append(settings.evaluate(own.by_member(centre, units)))
     frees = list(values)[-len(owned) :]
     integrand = _Integrand(graph.substitute([terms], nodes)[0], values, owned, frees, units)
     if not typical:
@@ -152,11 +171,13 @@ class _Integrand:
         return found[:, 0], np.moveaxis(found[:, 1:], 1, -1)
 
 
-def _candidates(rows: Rows) -> Iterator[Latent]:
-    """Latents with independent and proper priors, which only the likelihood uses."""
+def _candidates(rows: Rows, units: Units) -> Iterator[Latent]:
+    """Series, and latents with independent and proper priors, which only the likelihood uses."""
     for latent in rows.model.latents:
         prior, users = latent.prior, children(rows.model, [latent])
         is_plain = prior._is_normalized and has_independent_rows(prior) and not latent.ordered
+        # Forecasts multiply the terms of several steps, so none may be given the others' states.
+        is_plain |= is_series(latent) and units.noun != "step"
         is_leaf = all(not isinstance(x, Latent) and getattr(x, "likelihood", True) for x in users)
         if is_plain and is_leaf and latent.value.size and _has_coordinates(latent):
             yield latent

@@ -6,22 +6,24 @@ from scipy import special
 
 from unibayes.analysis.crossval.likelihood import UnitLikelihood
 from unibayes.analysis.crossval.posterior import sample, unknown_bounds
-from unibayes.analysis.crossval.refits import Fitting, Refits
+from unibayes.analysis.crossval.refits import MOST_REFITS, Fitting, Refits
 from unibayes.analysis.crossval.rows import Rows
-from unibayes.analysis.crossval.scores import Scores, average
+from unibayes.analysis.crossval.scores import Scores, average, leverages
 from unibayes.analysis.crossval.units import Units
 from unibayes.density import Settings
 from unibayes.passes.marginalize import integrated
 from unibayes.results import Fit
 
 _MOST_STEPS_AT_ONCE = 500
+_MOST_LEVERAGE, _MOST_VARIANCE = 0.6, 1.2  # Of a term whose weights passed on their merits.
+_FEWEST_SUSPECTS = 10
 _NEAR_BOUND = 0.25  # In standard deviations of the bound.
 
 
 def leave_one_out(refits: Refits, fit: Fit | None) -> Scores:
     """Reweight one fit for each unit, and refit for those whose weights fail."""
     rows, units = refits.rows, refits.units
-    scores = Scores.failed(len(units))
+    scores, risk = Scores.failed(len(units)), np.zeros(len(units))
     settings, fault = sample(
         rows.model, refits.backend, refits.context.seed, fit, integrated(rows.given)
     )
@@ -33,8 +35,9 @@ def leave_one_out(refits: Refits, fit: Fit | None) -> Scores:
         found.method[block.is_integrated] = "integrated"
         # A row that pins its own latent has weights whose tail no draw has seen.
         found.is_sound[block.has_own & ~block.is_integrated] = False
-        scores[block.units] = found
+        scores[block.units], risk[block.units] = found, _risk(block.log_likelihood)
     scores.is_sound[units.codes[_holds_a_bound(rows, settings)]] = False
+    scores.is_sound[_lucky(scores.is_sound, risk)] = False
 
     poor = np.flatnonzero(~scores.is_sound)
     if len(poor) and refits.has_room(len(poor)):
@@ -109,6 +112,23 @@ def _forward(task: tuple[Fitting, Units, range, int]) -> Scores | str:
     # Where the weights are still nearly equal, another fit would do no better.
     is_spent = ~(scores.is_sound | is_fresh)
     return scores[: is_spent.argmax()] if is_spent.any() else scores
+
+
+@np.errstate(invalid="ignore")
+def _risk(log_p: np.ndarray) -> np.ndarray:
+    """Above 1 where the moments of a term say that its weights have a long tail."""
+    return np.fmax(leverages(log_p) / _MOST_LEVERAGE, log_p.var(1) / _MOST_VARIANCE)
+
+
+def _lucky(is_sound: np.ndarray, risk: np.ndarray) -> np.ndarray:
+    """The units that seem to have passed only because no draw fell in their weights' tail.
+
+    Those terms are all too high, so their errors add up. They are seldom more than those that fail.
+    """
+    failures = int(np.sum(~is_sound))
+    room = np.clip(MOST_REFITS - failures, 0, max(failures, _FEWEST_SUSPECTS))
+    suspects = np.flatnonzero(is_sound & (risk > 1))
+    return suspects[np.argsort(-risk[suspects])[:room]]
 
 
 def _holds_a_bound(rows: Rows, settings: Settings) -> np.ndarray:

@@ -81,6 +81,19 @@ def average(log_p: np.ndarray, log_weights: np.ndarray | None, method: str) -> S
     return Scores(elpd, k, noise, is_sound, np.full(len(elpd), method, dtype=object))
 
 
+@np.errstate(all="ignore")
+def leverages(log_p: np.ndarray) -> np.ndarray:
+    """The Pareto k that the moments of each row imply, which does not hang on a few draws.
+
+    In a normal model k is the leverage h, and log p = const - h (z + a)² / 2 for a standard normal
+    z. Its variance v and third cumulant -c then obey c = 3 h v - h³ / 2, with h² at most 2 v.
+    """
+    centred = log_p - log_p.mean(1, keepdims=True)
+    squares = centred**2
+    most, third = np.sqrt(2 * squares.mean(1)), -np.vecdot(squares, centred) / log_p.shape[1]
+    return np.nan_to_num(2 * most * np.sin(np.arcsin(np.clip(third / most**3, 0, 1)) / 3))
+
+
 def _smoothed(logs: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """As `smooth_rows`, and whether each row's mean can be trusted."""
     smoothed, k = smooth_rows(logs)

@@ -104,11 +104,19 @@ def labels_along(rows: Rows, dim: str) -> np.ndarray:
     return Units.of_groups(rows, dim).codes
 
 
-def members_used(terms: Sequence[Expr], latent: Latent, axis: int) -> list[np.ndarray] | None:
-    """The position along a latent's axis that each term uses, or NONE; None if one uses several."""
-    members = graph.variable("members", (latent.shape[axis],))
-    column = members.reshape(-1, *[1] * (len(latent.shape) - axis - 1))
-    along = graph.substitute(terms, {latent.value: graph.broadcast(column, latent.shape)})
+def members_used(
+    terms: Sequence[Expr], latent: Latent, axis: int | None
+) -> list[np.ndarray] | None:
+    """The position along a latent's axis that each term uses, or NONE; None if one uses several.
+
+    With no axis, the positions are in the flattened latent.
+    """
+    members = graph.variable(
+        "members", (latent.value.size if axis is None else latent.shape[axis],)
+    )
+    shape = latent.shape if axis is None else (-1, *[1] * (len(latent.shape) - axis - 1))
+    whole = graph.broadcast(members.reshape(*shape), latent.shape)
+    along = graph.substitute(terms, {latent.value: whole})
     spans = spans_of(along, members)
     if any((first < last).any() for first, last in spans):
         return None

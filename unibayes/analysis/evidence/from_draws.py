@@ -149,7 +149,7 @@ def _run_faults(stats: Mapping[str, np.ndarray]) -> Iterator[str]:
     if "diverging" in stats and (share := stats["diverging"].mean()) > _MOST_DIVERGENT:
         yield (
             f"{share:.1%} of the transitions diverged, so the draws may miss part of the "
-            "posterior. Raise `target_accept`, or use priors with lighter tails."
+            "posterior. Use priors with lighter tails, or method='smc'."
         )
     if "energy" in stats and (least := bfmi(stats["energy"]).min()) < LEAST_BFMI:
         yield f"BFMI is {least:.2f}, so the draws may miss a tail. Use priors with lighter tails."

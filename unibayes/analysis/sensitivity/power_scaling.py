@@ -57,7 +57,7 @@ class PriorSensitivity(Verdict):
 def prior_sensitivity(fit: Fit, priors: str | Iterable[str] | None = None) -> PriorSensitivity:
     """How much each element of a posterior owes to the priors. It needs no new fit.
 
-    A value of 0.05 or more is a sensitivity: about a shift of 0.3 sd when the log prior is doubled.
+    It matters from 0.05, at which doubling the log prior would shift a normal by a quarter sd.
 
     Args:
         fit: a result with posterior draws and the group `log_prior`.
