@@ -24,12 +24,15 @@ from unibayes.engine import ONE_BLAS_THREAD, as_count, resolve_seed
 from unibayes.engine.compiler import compiled
 from unibayes.errors import ModelError, UnsupportedError, suggest
 from unibayes.language import Model, Outcome, require_model
-from unibayes.language.frozen import refreeze
+from unibayes.language.fitted import Fitted
+from unibayes.language.frozen_values import statistics_of
 from unibayes.limits import require_memory
 from unibayes.numerics.psis import smooth_rows
 from unibayes.numerics.weights import effective_size, fault_of_weights, relative_variance
+from unibayes.passes.call_again import call_again
 from unibayes.passes.fix import fix
 from unibayes.results import Fit, Verdict
+from unibayes.results.inputs import stored_statistics
 
 _METHODS = ("auto", "enumeration", "importance", "annealing")
 _LISTED_BY_DEFAULT, _MOST_LISTED = 2**22, 2**30
@@ -193,9 +196,8 @@ def _fixed(model: Model, at: Any) -> Model:
     draws = results.latent_draws(model, at)
     if any(value.shape[:2] != (1, 1) for value in draws.values()):
         raise ModelError("Z is found at one point. Give a point estimate, or values in a dict.")
-    if results.has_group(at, "constant_data"):
-        stored = results.group(at, "constant_data").data_vars
-        model = refreeze(model, stored)
+    if statistics_of(model.sites, model.coords):
+        model = call_again(model, Fitted(statistics=stored_statistics(at)))
     return fix(model, **{key: value[0, 0] for key, value in draws.items()})
 
 

@@ -23,7 +23,9 @@ class Settings:
     count: int
 
     def evaluate_all(self, outputs: list[Expr]) -> list[np.ndarray]:
-        given = {x.value: self.values[x.name] for x in self.model.latents if x.name in self.values}
+        given = {
+            x: self.values[x.detail] for x in graph.variables(outputs) if x.detail in self.values
+        }
         return graph.evaluate_many(outputs, given, self.count)
 
     def evaluate(self, x: Expr) -> np.ndarray:

@@ -2,6 +2,8 @@
 
 import copy
 import dataclasses
+import functools
+import inspect
 from collections.abc import Callable, Mapping
 from functools import cached_property
 from typing import Any, ClassVar, NamedTuple, Self, dataclass_transform
@@ -30,6 +32,32 @@ class Rule(NamedTuple):
     holds: Value
 
 
+def _with_advice(init: Callable[..., None]) -> Callable[..., None]:
+    """A family's constructor, which shows how to write a call that does not fit it."""
+
+    @functools.wraps(init)
+    def construct(self: Any, *args: Any, **options: Any) -> None:
+        try:
+            init(self, *args, **options)
+        except TypeError as error:
+            if error.__traceback__ and error.__traceback__.tb_next:  # It came from further in.
+                raise
+            _, *parameters = inspect.signature(init).parameters.values()
+            shown = ", ".join(x.name + "=..." * (x.kind is x.KEYWORD_ONLY) for x in parameters)
+            choice = f", with just one of {' and '.join(self._one_of)}" * bool(self._one_of)
+            problem = str(error).partition("() ")[2]
+            if "positional argument" in problem and "given" in problem:
+                problem = "has no further parameter by position, since libraries disagree on it"
+            name = type(self).__name__
+            raise _CallError(f"{name} {problem}. Write {name}({shown}){choice}.") from None
+
+    return construct
+
+
+class _CallError(ModelError, TypeError):
+    """A family was called with arguments that it does not take."""
+
+
 @dataclass_transform(frozen_default=True, field_specifiers=(parameter, dataclasses.field))
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
 class Parameterized:
@@ -42,6 +70,7 @@ class Parameterized:
         dataclasses.dataclass(
             cls, frozen=True, eq=False, repr=False, init="__init__" not in vars(cls)
         )  # type: ignore[call-overload]
+        cls.__init__ = _with_advice(cls.__init__)  # type: ignore[method-assign]
 
     def __post_init__(self) -> None:
         name = type(self).__name__

@@ -1,6 +1,8 @@
 """Turn data in any container into a plain array, or say which element is in the way."""
 
+import datetime
 import numbers
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -13,9 +15,14 @@ from unibayes.errors import DataError
 from unibayes.graph.row_index import inherit_rows
 
 _MOST_COLUMNS_NAMED = 8
+_NUMERAL = re.compile(r"\s*[-+]?(\d[\d,]*\.?\d*|\.\d+)([eE][-+]?\d+)?\s*")
 
 # Holds each object too, so that its id cannot be reused while the name stands.
 _NAMES: ContextVar[dict[int, tuple[str, object]] | None] = ContextVar("names", default=None)
+
+
+class Inherited(str):
+    """A name that a column or a frame carries, as whatever is computed from it does too."""
 
 
 @contextmanager
@@ -40,9 +47,9 @@ def name_of(values: object) -> str | None:
     if known := (_NAMES.get() or {}).get(id(values)):
         return known[0]
     if 0 < len(columns := getattr(values, "columns", ())) <= _MOST_COLUMNS_NAMED:
-        return f"[{', '.join(map(str, columns))}]"
+        return Inherited(f"[{', '.join(map(str, columns))}]")
     name = getattr(values, "name", None)
-    return name if isinstance(name, str) and name else None
+    return Inherited(name) if isinstance(name, str) and name else None
 
 
 def locate(bad: np.ndarray) -> tuple[tuple[int, ...], str]:
@@ -79,6 +86,8 @@ def as_array(values: Any, name: str | None = None) -> np.ndarray:
 def _convert(values: Any, name: str | None) -> np.ndarray:
     name = name or name_of(values)
     subject = repr(name) if name else "An array"
+    if _has_polars_dates(values):
+        raise DataError(f"{subject} holds dates or durations; convert them to numbers of a unit.")
     if np.ma.is_masked(values):
         values = np.ma.asarray(values, dtype=object).filled(np.nan)
     try:
@@ -101,11 +110,30 @@ def _from_objects(elements: np.ndarray, subject: str) -> np.ndarray:
     is_number = np.frompyfunc(lambda x: isinstance(x, numbers.Real | Decimal | np.bool_), 1, 1)
     bad = ~(np.asarray(is_number(elements), dtype=bool) | missing)
     if bad.any():
-        element, where = locate(bad)
-        raise DataError(
-            f"{subject} holds {elements[element]!r}{where}, which is not a number. "
-            "If these are labels, turn them into codes with ub.index."
-        )
+        raise DataError(f"{subject} {_why_no_numbers(elements, bad)}")
     if elements.size and all(isinstance(x, bool | np.bool_) for x in elements.flat):
         return elements.astype(bool)
     return np.where(missing, np.nan, elements).astype(float)
+
+
+def _why_no_numbers(elements: np.ndarray, bad: np.ndarray) -> str:
+    is_numeral = np.zeros(bad.shape, dtype=bool)
+    is_numeral[bad] = [isinstance(x, str) and bool(_NUMERAL.fullmatch(x)) for x in elements[bad]]
+    is_other = bad & ~is_numeral
+    element, where = locate(is_other if is_other.any() else bad)
+    held = f"holds {elements[element]!r}{where}"
+    if isinstance(elements[element], datetime.date | datetime.timedelta):
+        return f"{held}; convert dates or durations to numbers of a unit."
+    if is_other.all():
+        return f"{held}, which is not a number. Turn labels into codes with ub.index."
+    cause = "is not a number" if is_other.any() else "is a number held as text"
+    return (
+        f"{held}, which {cause}. Convert the text to numbers, as pd.to_numeric does; with "
+        "errors='coerce' it marks the rest as missing."
+    )
+
+
+def _has_polars_dates(values: Any) -> bool:
+    """polars would turn a frame's dates into counts of days or microseconds."""
+    dtypes = values.dtypes if hasattr(type(values), "get_columns") else ()
+    return any(dtype.is_temporal() for dtype in dtypes)

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from unibayes.graph.elementwise import ELEMENTWISE
 from unibayes.graph.expr import Expr
+from unibayes.graph.row_index import inherit_rows
 
 
 class Action(Enum):
@@ -48,6 +49,25 @@ def row_operands(node: Expr, rank: int = 1) -> list[int]:
         for i, arg in enumerate(node.args)
         if arg.ndim >= rank and all(flow(node, i, a) == (Action.KEEPS, a) for a in range(rank))
     ]
+
+
+def inherit_kept_rows(values: object, node: Expr) -> None:
+    """Note that `values`, which `node` came to, hold the rows of the data that it keeps apart."""
+    stack, seen = [(node, axis) for axis in range(node.ndim)], set()
+    while stack:
+        node, axis = stack.pop()
+        if node.op == "constant" and axis == 0:
+            inherit_rows(values, node.detail.array)
+        for i, arg in enumerate(node.args if node.op != "item" else ()):
+            for at in range(arg.ndim):
+                action, place = flow(node, i, at)
+                if (
+                    action in (Action.KEEPS, Action.RECURS)
+                    and place == axis
+                    and (arg, at) not in seen
+                ):
+                    seen.add((arg, at))
+                    stack.append((arg, at))
 
 
 def _kept(node: Expr, operand: int, axis: int) -> Flow:

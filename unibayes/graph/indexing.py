@@ -1,15 +1,31 @@
 """NumPy's indexing rules, written with slices and one gather."""
 
 import math
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from typing import Any
 
 import numpy as np
 
 from unibayes.errors import DataError, ModelError
 from unibayes.graph.arrays import locate
+from unibayes.graph.elementwise import apply
 from unibayes.graph.evaluate import known_value
 from unibayes.graph.expr import Expr, as_expr, constant
 from unibayes.graph.shapes import reshape, slice_, take, transpose
+
+_MAY_STRAY: ContextVar[Callable[[Expr, int], bool] | None] = ContextVar("may_stray", default=None)
+
+
+@contextmanager
+def guarding_indexes(may_stray: Callable[[Expr, int], bool]) -> Iterator[None]:
+    """Within this block an unknown index gives NaN off its axis, if `may_stray(index, size)`."""
+    token = _MAY_STRAY.set(may_stray)
+    try:
+        yield
+    finally:
+        _MAY_STRAY.reset(token)
 
 
 def getitem(x: Expr, key: Any) -> Expr:
@@ -79,6 +95,10 @@ def _fill_ellipsis(parts: list[Any], x: Expr) -> list[Any]:
     return [*parts[:at], *[slice(None)] * spare, *parts[at + 1 :]]
 
 
+class _OutOfRange(DataError, IndexError):
+    """Codes that an axis does not have."""
+
+
 def _checked(index: Expr, size: int, x: Expr) -> Expr:
     """Refuse codes out of range: in an array, -1 means missing more often than the last row."""
     codes = known_value(index)
@@ -86,7 +106,7 @@ def _checked(index: Expr, size: int, x: Expr) -> Expr:
         bad = ~((codes >= 0) & (codes < size) & (codes == np.floor(codes)))
         if bad.any():
             element, where = locate(bad)
-            raise DataError(
+            raise _OutOfRange(
                 f"The index `{index}` holds {codes[element]}{where}, but `{x}` takes whole numbers "
                 f"from 0 to {size - 1}. ub.index turns any labels into such codes."
             )
@@ -101,7 +121,11 @@ def _gather(x: Expr, picks: dict[int, Expr], in_place: bool) -> Expr:
         flat = flat * x.shape[axis] + picks[axis]
     rows = math.prod(x.shape[axis] for axis in picks)
     table = reshape(transpose(x, (*picks, *rest)), (rows, *(x.shape[axis] for axis in rest)))
-    out = take(table, flat)
+    out, may_stray = take(table, flat), _MAY_STRAY.get()
+    for axis, index in picks.items():
+        if may_stray and not index.is_known and may_stray(index, x.shape[axis]):
+            penalty = apply("where", (index >= 0) & (index < x.shape[axis]), 0.0, math.nan)
+            out = out + reshape(penalty, index.shape + (1,) * len(rest))
     if not in_place:
         return out
     axes, n = list(range(out.ndim)), flat.ndim

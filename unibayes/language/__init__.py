@@ -1,5 +1,6 @@
 """The modelling language: verbs that declare a model, and the record that they leave."""
 
+from unibayes.language.dimensions import dim, index
 from unibayes.language.importers import require_model
 from unibayes.language.model import (
     Data,
@@ -10,7 +11,7 @@ from unibayes.language.model import (
     Outcome,
     Site,
 )
-from unibayes.language.verbs import data, deterministic, dim, factor, index, latent, observe
+from unibayes.language.verbs import data, deterministic, factor, latent, observe
 
 __all__ = [
     "Data",

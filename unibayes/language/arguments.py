@@ -10,6 +10,7 @@ import numpy as np
 
 from unibayes.graph import is_sparse
 from unibayes.graph.arrays import give_name
+from unibayes.graph.row_index import inherit_rows
 from unibayes.language import polars_tables
 
 _LONGEST_SEARCHED = 1000
@@ -30,6 +31,8 @@ def adopt(value: Any, name: str) -> Any:
     elif isinstance(value, np.ma.MaskedArray):
         missing = np.nan if value.dtype.kind in "biuf" else None
         value = np.where(value.mask, missing, value.data) if np.ma.is_masked(value) else value.data  # type: ignore[arg-type]
+    elif hasattr(type(value), "indexes") and hasattr(type(value), "shape"):
+        inherit_rows(value.data, value)  # On the left of an operator, an xarray hands over this.
     elif type(value) is dict and len(value) <= _LONGEST_SEARCHED:
         value = {key: adopt(item, str(key)) for key, item in value.items()}
     elif type(value) in (list, tuple) and any(map(_is_table, value[:_LONGEST_SEARCHED])):
@@ -44,4 +47,4 @@ def _is_pandas(value: Any) -> bool:
 
 
 def _is_table(value: Any) -> bool:
-    return polars_tables.is_polars(value) or _is_pandas(value)
+    return polars_tables.is_polars(value) or _is_pandas(value) or is_sparse(value)

@@ -14,8 +14,10 @@ from unibayes.graph import Expr, Shape
 from unibayes.graph.arrays import locate, require_finite
 from unibayes.graph.expr import require_room
 from unibayes.graph.numbers import numbers_of
+from unibayes.graph.row_index import axes_of
 from unibayes.language.labels import as_labels, storable
 from unibayes.language.model import Site
+from unibayes.language.same_labels import UNSEEN, find, is_counting
 from unibayes.limits import MOST_OPERATIONS
 
 # An infinite bound means something to these.
@@ -62,6 +64,35 @@ def check_expressions(site: Site, latents: set[Expr], checked: set[Expr]) -> Non
             is_strict = bool(array.ndim and (name or node in scaled)) and node not in bounded
             subject = f"{name!r}, used by {site.name!r}," if name else f"An array in {site.name!r}"
             require_finite(array, subject, infinite_ok=not is_strict)
+
+
+class IndexBounds:
+    """What the supports of a model's latents say of an index that is computed from them."""
+
+    def __init__(self) -> None:
+        self.priors: dict[Expr, Distribution] = {}
+
+    def may_stray(self, index: Expr, size: int) -> bool:
+        """Whether it may leave an axis. One that uses a loop's own variables is not judged."""
+        nodes = graph.topological([index])
+        if any(x.op == "variable" and x not in self.priors for x in nodes):
+            return False
+        known = {}
+        for node in nodes:
+            if node.op == "variable":
+                support = known_support(self.priors[node])
+                ends = (support.lower, support.upper) if isinstance(support, Interval) else None
+                known[node] = _range(*ends) if ends else graph.Range()
+            elif node.op == "constant" and node.size and np.isfinite(node.detail.array).all():
+                known[node] = _range(node.detail.array, node.detail.array)
+        bounds = graph.Ranges(known)[index]
+        return not (bounds and bounds.low >= 0 and bounds.high < size)
+
+
+def _range(lower: Any, upper: Any) -> graph.Range:
+    return graph.Range(
+        float(np.min(lower * 1.0, initial=np.inf)), float(np.max(upper * 1.0, initial=-np.inf))
+    )
 
 
 def check_shape(name: str, distribution: Distribution, shape: Shape) -> None:
@@ -119,10 +150,24 @@ def align_to_dims(name: str, values: Any, dims: list, coords: dict[str, np.ndarr
     if hasattr(values, "dims"):
         indexes = [values.indexes.get(dim) for dim in values.dims]
     else:
-        indexes = getattr(values, "axes", [])
+        indexes = getattr(values, "axes", [index for _, index in axes_of(values)])
     for dim, index in zip(dims, indexes, strict=False):
         if dim in coords and index is not None:
             require_order_of(repr(name), index, dim, coords[dim])
+    return values
+
+
+def in_order_of(values: Any, dims: list | None, coords: dict[str, np.ndarray]) -> Any:
+    """An xarray or a frame whose named axes or columns follow the dimensions of the same labels."""
+    is_xarray, axes = hasattr(values, "dims"), axes_of(values)
+    if is_xarray and (dims is None or set(values.dims) == set(dims)):
+        dims = list(values.dims)
+    for axis, (dim, (_, index)) in enumerate(zip(dims or (), axes, strict=False)):
+        if dim not in coords or index is None or not index.is_unique or None in index:
+            continue
+        order = find(coords[dim], storable(as_labels(index, dim), dim))
+        if len(order) == len(index) and (order != UNSEEN).all() and not is_counting(order):
+            values = values[{values.dims[axis]: order}] if is_xarray else values[list(index[order])]
     return values
 
 

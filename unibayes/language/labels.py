@@ -8,7 +8,6 @@ import numpy as np
 
 from unibayes.errors import DataError
 from unibayes.graph.arrays import locate
-from unibayes.language.polars_tables import unwrapped
 
 
 def as_labels(values: Any, name: str) -> np.ndarray:
@@ -40,11 +39,19 @@ def categories_of(values: Any) -> Any | None:
     """The declared order of a categorical column, if it is one."""
     import narwhals as nw
 
-    values = unwrapped(values)
     dtype = getattr(values, "dtype", None)
     if nw.dependencies.is_polars_series(values):
         dtype = nw.from_native(values, series_only=True).dtype
     return getattr(dtype, "categories", None)
+
+
+def has_own_order(values: Any) -> bool:
+    """Whether a column's categories were put in order, and not merely sorted as text."""
+    categories = categories_of(values)
+    if categories is None:
+        return False
+    is_ordered = getattr(values.dtype, "ordered", True)
+    return bool(is_ordered) or list(categories) != sorted(categories, key=_written)
 
 
 def factorize(labels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -70,9 +77,9 @@ def storable(labels: np.ndarray, name: str) -> np.ndarray:
     ):
         stored = labels.astype(float)
     elif all(map(_is_naive_date, labels)):
-        stored = labels.astype("datetime64[us]")
+        stored = _storable_dates(labels.astype("datetime64[us]"))
     else:
-        stored = np.array([_written(label) for label in labels], dtype=str)
+        stored = np.array([_storable_text(_written(label), name) for label in labels], dtype=str)
     distinct, counts = np.unique(stored, return_counts=True)
     if len(distinct) < len(stored):
         raise DataError(f"The dimension {name!r} has the label '{distinct[counts > 1][0]}' twice.")
@@ -80,11 +87,20 @@ def storable(labels: np.ndarray, name: str) -> np.ndarray:
     return stored
 
 
-def as_text(labels: np.ndarray) -> list[str]:
-    """Labels in a form that does not depend on their type, which follows the rows at hand."""
-    if labels.dtype.kind == "M":
-        return np.datetime_as_string(labels.astype("datetime64[us]"), unit="auto").tolist()
-    return [str(int(x) if isinstance(x, float) and x.is_integer() else x) for x in labels.tolist()]
+def _storable_dates(dates: np.ndarray) -> np.ndarray:
+    """xarray reads dates from a file as nanoseconds, so those beyond their reach become text."""
+    years = dates.astype("datetime64[Y]").astype(np.int64) + 1970
+    is_in_reach = years.min() > 1677 and years.max() < 2262 and np.ptp(years) < 292
+    return dates if is_in_reach else np.datetime_as_string(dates, unit="auto")
+
+
+def _storable_text(text: str, name: str) -> str:
+    if "\0" in text or (not text.isascii() and any("\ud800" <= c <= "\udfff" for c in text)):
+        raise DataError(
+            f"The label {text!r} of {name!r} holds a null or an undecoded byte, which a result "
+            "file cannot store. Decode it with its own encoding, or replace that character."
+        )
+    return text
 
 
 def _is_small_integer(label: object) -> bool:
@@ -96,4 +112,6 @@ def _is_naive_date(label: object) -> bool:
 
 
 def _written(label: object) -> str:
+    if isinstance(label, bytes):
+        return label.decode(errors="surrogateescape")
     return f"({', '.join(map(_written, label))})" if isinstance(label, tuple) else str(label)

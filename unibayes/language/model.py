@@ -1,18 +1,22 @@
 """A model: an immutable record of what its function declared."""
 
+import copy
 import dataclasses
 import html
 import math
 from collections.abc import Callable, Iterable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
-from typing import Any, Self, TypeVar
+from typing import Any, ClassVar, NamedTuple, NoReturn, Self, TypeVar
 
 import numpy as np
 
 from unibayes import graph
 from unibayes.dist import Distribution
-from unibayes.errors import ModelError, suggest
+from unibayes.errors import DataError, ModelError, suggest
 from unibayes.graph import Expr, Shape
+from unibayes.graph.arrays import Inherited, as_array
+from unibayes.language.call import Call
 
 Change = Callable[[Expr], Expr]
 
@@ -82,6 +86,8 @@ class Outcome(Site):
     upper: np.ndarray | None = None
     weights: np.ndarray | None = None
     """How many times each member of the batch was observed, unless each was observed once."""
+    levels: str | None = None
+    """The dimension whose codes its values are, if they came from `index`."""
 
     @property
     def batch_shape(self) -> Shape:
@@ -138,6 +144,23 @@ class Data(Computed):
     """A named input, or a latent that was fixed."""
 
 
+class Frozen(Data):
+    """A statistic of the data. A fit keeps it in `constant_data`."""
+
+
+class Levels(NamedTuple):
+    """What `index` made of a dimension."""
+
+    labels: np.ndarray
+    """Those that the arguments give. In a prediction the dimension has the fitted ones too."""
+    codes: np.ndarray
+    """Of the first column that was coded."""
+    is_declared: bool
+    """Whether `dim` gave the labels."""
+    is_ordered: bool
+    """Whether a categorical gave them an order."""
+
+
 S = TypeVar("S", bound=Site)
 
 
@@ -152,6 +175,12 @@ class Model:
     """The labels of each dimension."""
     objections: tuple[str, ...] = ()
     """Why it cannot be fitted, though it may serve for prediction, as with aliased columns."""
+    levels: Mapping[str, Levels] = dataclasses.field(default_factory=dict)
+    """The dimensions that `index` coded."""
+    implied_labels: Mapping[str, np.ndarray] = dataclasses.field(default_factory=dict)
+    """For a latent's dimension with no labels, the columns of the frame that it met."""
+    call: ClassVar[Call | None] = None
+    """What declared it. No field, so a changed copy has none unless `with_call` says so."""
 
     @property
     def latents(self) -> tuple[Latent, ...]:
@@ -191,6 +220,12 @@ class Model:
         """A model of the same name and dimensions, with these sites."""
         return dataclasses.replace(self, sites=tuple(sites))
 
+    def with_call(self, call: Call | None) -> Self:
+        """This model as one that `call` gives, apart from any latents that were then fixed."""
+        model = copy.copy(self)
+        model.__dict__["call"] = call
+        return model
+
     def substituted(self, replacements: Mapping[Expr, Expr]) -> "Model":
         """A copy with some nodes replaced, in every site, by others of the same shape."""
         old = self._expressions()
@@ -203,6 +238,11 @@ class Model:
     def _expressions(self) -> list[Expr]:
         return [x for site in self.sites for x in site.expressions()]
 
+    def __copy__(self) -> Self:
+        model = object.__new__(type(self))
+        model.__dict__.update(self.__dict__)
+        return model
+
     def __getstate__(self) -> Any:
         # Operands first: pickle then finds each in its memo, and never recurses down the graph.
         return graph.topological(self._expressions()), self.__dict__
@@ -211,7 +251,7 @@ class Model:
         self.__dict__.update(state[1])
 
     def __repr__(self) -> str:
-        names = {site.value: site.name for site in self.deterministics}
+        names = self._derived_data() | {site.value: site.name for site in self.deterministics}
         equations = [
             self._equation(site, names) for site in self.sites if not isinstance(site, Data)
         ]
@@ -220,6 +260,18 @@ class Model:
 
     def _repr_html_(self) -> str:
         return f"<pre>{html.escape(repr(self))}</pre>"
+
+    def _derived_data(self) -> dict[Expr, str]:
+        """Texts for the arrays that bear a column's name, but were computed from it."""
+        given = self.call.named_values() if self.call else {}
+        declared = {site.name for site in self.data} | set(self.levels)
+        return {
+            node: f"<from {name}>"
+            for node in graph.topological(self._expressions())
+            if node.op == "constant" and (name := node.detail.name)
+            if isinstance(name, Inherited) or (name in given and name not in declared)
+            if not _is_among(node.detail.array, name, given)
+        }
 
     def _equation(self, site: Site, names: dict[Expr, str]) -> tuple[str, str]:
         axes = [
@@ -238,6 +290,37 @@ class Model:
         if isinstance(site, Factor):
             return left, f"= {formula}  (in the log {'likelihood' if site.likelihood else 'prior'})"
         return left, f"= {formula}"
+
+
+class Unfinished(Model):
+    """A call that gives a model only with a fit's levels and statistics, as of one new row."""
+
+    def __init__(self, call: Call, reason: str) -> None:
+        self.__dict__.update(name=call.name, call=call, reason=reason, levels={}, implied_labels={})
+
+    def __getattr__(self, name: str) -> NoReturn:
+        if name in ("sites", "coords"):
+            raise DataError(self.__dict__["reason"])
+        raise AttributeError(name)
+
+    def __getstate__(self) -> Any:
+        return (), self.__dict__
+
+    def __repr__(self) -> str:
+        return f"Model {self.name}, for ub.predict only. {self.__dict__['reason']}"
+
+
+def _is_among(array: np.ndarray, name: str, given: Mapping[str, list[Any]]) -> bool:
+    def is_given(values: np.ndarray, key: str) -> bool:
+        for column in given.get(key, ()):
+            with suppress(DataError):
+                if np.array_equal(as_array(column), values, equal_nan=True):
+                    return True
+        return False
+
+    keys = name[1:-1].split(", ")
+    is_frame = name.startswith("[") and array.shape[1:] == (len(keys),)
+    return all(map(is_given, array.T, keys)) if is_frame else is_given(array, name)
 
 
 def _state(outcome: Outcome) -> str:

@@ -1,9 +1,11 @@
 """polars tables that hand an operator to an expression or an array on their right.
 
-They stay polars inside. As pandas columns they would gain an index, and `y[1:] - y[:-1]` would
-subtract each row from itself.
+They are instances of subclasses of polars' own types, over the same memory, so any library takes
+them. As pandas columns they would gain an index, and `y[1:] - y[:-1]` would subtract each row from
+itself.
 """
 
+import functools
 import operator
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -12,64 +14,83 @@ import numpy as np
 
 from unibayes.graph import Expr
 
-_TABLES = ("Series", "DataFrame")
 _ON_THE_WAY_TO_TABLES = ("LazyFrame", "GroupBy", "NameSpace")
 
 
 def is_polars(value: Any) -> bool:
     kind = type(value)
-    return kind.__module__.startswith("polars.") and kind.__name__.endswith(
-        _TABLES + _ON_THE_WAY_TO_TABLES
+    return isinstance(value, _Deferring) or (
+        kind.__module__.startswith("polars.")
+        and kind.__name__.endswith(("Series", "DataFrame", *_ON_THE_WAY_TO_TABLES))
     )
 
 
 def deferring(value: Any) -> Any:
-    """A polars object in its wrapper, and anything else as it is."""
-    if not is_polars(value):
+    """A polars object in its deferring form, and anything else as it is."""
+    if not is_polars(value) or isinstance(value, _Deferring):
         return value
-    return _Table(value) if type(value).__name__ in _TABLES else _Wrapper(value)
+    return _viewed_as(_subclass(value.__class__), value)
 
 
-def unwrapped(value: Any) -> Any:
-    return _replaced(value, lambda wrapper: wrapper._inner)
+def plain(value: Any) -> Any:
+    """The inverse of `deferring`."""
+    return _viewed_as(type(value).__bases__[-1], value) if isinstance(value, _Deferring) else value
 
 
-def _replaced(value: Any, replace: Callable[["_Wrapper"], Any]) -> Any:
+def _viewed_as(kind: type, value: Any) -> Any:
+    view: Any = object.__new__(kind)
+    view.__dict__ = value.__dict__  # Shared, so that a change in place reaches both.
+    return view
+
+
+@functools.cache
+def _subclass(kind: type) -> type:
+    mixin = {"Series": _Column, "DataFrame": _Table}.get(kind.__name__, _Deferring)
+    if kind.__name__.endswith("GroupBy"):
+        mixin = _Groups
+    return type(kind.__name__, (mixin, kind), {"__module__": __name__})
+
+
+def _replaced(value: Any, replace: Callable[[Any], Any]) -> Any:
     if type(value) in (list, tuple):
         return type(value)(_replaced(item, replace) for item in value)
     if type(value) is dict:
         return {key: _replaced(item, replace) for key, item in value.items()}
-    return replace(value) if isinstance(value, _Wrapper) else value
+    return replace(value) if is_polars(value) else value
 
 
-class _Wrapper:
-    """Passes everything on to a polars object, and wraps what comes back."""
+class _Deferring:
+    """Lets polars do the work, and makes what comes back defer too."""
 
-    def __init__(self, inner: Any) -> None:
-        self._inner = inner
-
-    def __getattr__(self, name: str) -> Any:
+    def __getattribute__(self, name: str) -> Any:
         if name.startswith("_"):
-            raise AttributeError(name)
-        found = getattr(self._inner, name)
+            return super().__getattribute__(name)
+        found = getattr(plain(self), name)
         if not hasattr(found, "__self__"):
             return deferring(found)
-        return lambda *args, **options: deferring(found(*unwrapped(args), **unwrapped(options)))
 
+        def method(*args: Any, **options: Any) -> Any:
+            result = found(*_replaced(args, plain), **_replaced(options, plain))
+            is_long = type(result) is list and result and not is_polars(result[0])
+            return result if is_long or name.startswith("to_dict") else _replaced(result, deferring)
+
+        return method
+
+    def __reduce_ex__(self, protocol: Any) -> Any:
+        return deferring, (plain(self),)
+
+
+class _Groups(_Deferring):
     def __iter__(self) -> Iterator[Any]:
-        for item in self._inner:
-            yield tuple(map(deferring, item)) if type(item) is tuple else deferring(item)
-
-    def __repr__(self) -> str:
-        return repr(self._inner)
+        return (_replaced(item, deferring) for item in plain(self))
 
 
 def _binary(function: Callable[[Any, Any], Any], swap: bool = False) -> Callable[..., Any]:
     def method(self: "_Table", other: Any) -> Any:
         if isinstance(other, Expr):
             return NotImplemented
-        operands = [self._inner, unwrapped(other)]
-        if function is operator.matmul or not (is_polars(operands[1]) or np.ndim(other) == 0):
+        operands = [plain(self), plain(other)]
+        if function is operator.matmul or not (is_polars(other) or np.ndim(other) == 0):
             operands = [np.asarray(x) if is_polars(x) else x for x in operands]
         return deferring(function(*(operands[::-1] if swap else operands)))
 
@@ -90,8 +111,8 @@ def _signed(x: Any) -> Any:
     return x.cast(int) if is_narrow else x
 
 
-class _Table(_Wrapper):
-    """A column or a frame. NumPy sees an array, and lends what polars lacks, such as `astype`."""
+class _Table(_Deferring):
+    """A frame or a column. NumPy sees an array."""
 
     __add__, __radd__ = _arithmetic(operator.add)
     __sub__, __rsub__ = _arithmetic(operator.sub)
@@ -108,36 +129,41 @@ class _Table(_Wrapper):
     __eq__, __ne__ = _binary(operator.eq), _binary(operator.ne)  # type: ignore[assignment]
 
     def __neg__(self) -> Any:
-        return deferring(-self._inner)
+        return deferring(-plain(self))
 
     def __abs__(self) -> Any:
-        return deferring(abs(self._inner))
+        return deferring(abs(plain(self)))
 
     def __invert__(self) -> Any:
-        return deferring(~self._inner)
+        return deferring(~plain(self))
 
-    def __bool__(self) -> bool:
-        return bool(self._inner)
-
-    def __len__(self) -> int:
-        return len(self._inner)
-
-    def __contains__(self, item: Any) -> bool:
-        return item in self._inner
+    def __iter__(self) -> Iterator[Any]:
+        return map(deferring, plain(self))
 
     def __getitem__(self, key: Any) -> Any:
-        if type(self._inner).__name__ == "DataFrame" or isinstance(key, int | slice):
-            return deferring(self._inner[unwrapped(key)])
-        rows = np.arange(len(self))[key]  # polars takes no mask, and has no second axis.
-        return deferring(self._inner.gather(rows)) if rows.ndim == 1 else np.asarray(self)[rows]
+        return deferring(plain(self)[_replaced(key, plain)])
 
     def __getattr__(self, name: str) -> Any:
-        if name.startswith("_") or hasattr(self._inner, name) or not hasattr(np.ndarray, name):
-            return super().__getattr__(name)
-        return getattr(np.asarray(self), name)
+        """NumPy lends what polars lacks, such as `astype`."""
+        is_lent = not name.startswith("_") and hasattr(np.ndarray, name)
+        return getattr(np.asarray(self) if is_lent else plain(self), name)
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
-        return np.array(self._inner.to_numpy(), dtype=dtype, copy=copy)
+        return np.array(plain(self).to_numpy(), dtype=dtype, copy=copy)
+
+    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *args: Any, **options: Any) -> Any:
+        if any(isinstance(arg, Expr) for arg in args):
+            return NotImplemented
+        return getattr(ufunc, method)(*_replaced(args, np.asarray), **options)
 
     def __array_function__(self, function: Any, types: Any, args: Any, options: Any) -> Any:
         return function(*_replaced(args, np.asarray), **_replaced(options, np.asarray))
+
+
+class _Column(_Table):
+    def __getitem__(self, key: Any) -> Any:
+        column = plain(self)
+        if isinstance(key, int | slice):
+            return deferring(column[key])
+        rows = np.arange(len(column))[key]  # polars takes no mask, and has no second axis.
+        return deferring(column.gather(rows)) if rows.ndim == 1 else np.asarray(self)[rows]

@@ -4,7 +4,7 @@ import functools
 import inspect
 from collections.abc import Callable, Sequence
 from contextvars import ContextVar
-from typing import Any, ParamSpec
+from typing import Any, ParamSpec, TypeVar
 
 import numpy as np
 
@@ -12,14 +12,20 @@ from unibayes.errors import ModelError
 from unibayes.graph import Expr, Shape
 from unibayes.graph.arrays import naming
 from unibayes.graph.expr import require_room
+from unibayes.graph.indexing import guarding_indexes
 from unibayes.graph.row_index import tracking_rows
-from unibayes.language.arguments import adopt
-from unibayes.language.checks import check_expressions
-from unibayes.language.model import Model, Site, default_dim
+from unibayes.language.call import Call
+from unibayes.language.checks import IndexBounds, check_expressions
+from unibayes.language.columns import Arguments, copied, repeatable
+from unibayes.language.fitted import Fitted
+from unibayes.language.model import Data, Latent, Levels, Model, Site, default_dim
+from unibayes.language.named_axes import Pairing
 from unibayes.language.row_alignment import check_labels, check_pairing
+from unibayes.language.unfinished import unfinished
 from unibayes.limits import MOST_VARIABLES
 
 P = ParamSpec("P")
+S = TypeVar("S", bound=Site)
 Dims = str | Sequence[str | None] | None
 _RESERVED = ("chain", "draw")
 
@@ -27,26 +33,64 @@ _RESERVED = ("chain", "draw")
 class Recorder:
     """The model that is being declared."""
 
-    def __init__(self) -> None:
+    def __init__(self, fitted: Fitted | None = None) -> None:
+        self.fitted = fitted
+        """What the fit knew, if this is for a prediction."""
         self.sites: dict[str, Site] = {}
         self.coords: dict[str, np.ndarray] = {}
         self.given_labels: dict[str, np.ndarray] = {}
         """Labels as the user wrote them, for the dimensions that have any."""
+        self.own_labels: dict[str, np.ndarray] = {}
+        """The same as they are stored, and before any fitted labels were put first."""
+        self.levels: dict[str, Levels] = {}
+        self.codes: dict[int, tuple[str, Any]] = {}
+        """The dimension of each array that `index` gave, by the array's id."""
+        self.is_trial = fitted is not None and fitted.is_trial
         self.checked: set[Expr] = set()
         self.latents: set[Expr] = set()
         self.objections: list[str] = []
+        self._pairing, self._bounds = Pairing(self.coords, self.levels), IndexBounds()
 
-    def add(self, site: Site, *values: np.ndarray | None) -> None:
-        """Check a site and keep it. `values` are its data as they came in."""
+    def record(self, call: Call, arguments: Arguments) -> Model:
+        """Run a model function, and give what it declared."""
+        if _CURRENT.get() is not None:
+            raise ModelError(
+                "A model cannot be built inside another. For a part that models share, "
+                "write a plain function, without @ub.model."
+            )
+        token = _CURRENT.set(self)
+        try:
+            # A NaN that matters is refused by name, which says more than NumPy's warning.
+            quietly = np.errstate(invalid="ignore", divide="ignore")
+            with naming(), tracking_rows(), guarding_indexes(self._bounds.may_stray), quietly:
+                call.run(arguments)
+        except RecursionError as error:
+            raise ModelError(
+                "The model's data are nested too deeply, or it calls a function without end. "
+                "Give arrays as NumPy arrays, and write a long recursion with ub.math.scan."
+            ) from error
+        finally:
+            _CURRENT.reset(token)
+        sites, objections = tuple(self.sites.values()), tuple(self.objections)
+        return Model(call.name, sites, self.coords, objections, self.levels, self._pairing.implied)
+
+    def add(self, site: S, *values: np.ndarray | None) -> S:
+        """Check a site, and keep it with its axes paired. `values` are its data as they came in."""
         if len(self.sites) == MOST_VARIABLES:
             raise ModelError(
                 f"With {site.name!r} the model has more than {MOST_VARIABLES:,} variables. Declare "
                 "one array with `dims` or `shape`; for a series, see ub.math.scan and dist.Markov."
             )
-        check_pairing(site, values)
-        check_labels(site, self.sites, self.given_labels)
-        check_expressions(site, self.latents, self.checked)
-        self.sites[site.name] = site
+        if not self.is_trial:
+            check_pairing(site, values)
+            check_labels(site, self.sites, self.given_labels)
+        if not (self.is_trial or isinstance(site, Data)):  # Data are checked where they are used.
+            check_expressions(site, self.latents, self.checked)
+        self.sites[site.name] = site = self._pairing.paired(site, *values[:1])
+        if isinstance(site, Latent):
+            self.latents.add(site.value)
+            self._bounds.priors[site.value] = site.prior
+        return site
 
     def claim(self, name: str) -> None:
         """Refuse a name that is taken, or that a result could not hold."""
@@ -61,6 +105,8 @@ class Recorder:
             raise ModelError(f"The name {name!r} is already that of a {kind} in this model.")
 
     def add_dim(self, name: str, labels: np.ndarray) -> None:
+        if name == "summary":
+            raise ModelError("ArviZ cannot summarise a dimension named 'summary'. Rename it.")
         if name not in self.coords:
             self.claim(name)
             self.coords[name] = labels
@@ -121,31 +167,29 @@ def current(verb: str) -> Recorder:
 
 
 def model(function: Callable[P, object]) -> Callable[P, Model]:
-    """Mark a model function. Each call of it, with data, gives a `Model`."""
+    """Mark a model function. Each call of it, with data, gives a `Model`.
+
+    `predict` calls the function again, so it should depend only on its arguments.
+
+    >>> @ub.model
+    ... def coin(heads):
+    ...     ub.observe("heads", dist.Binomial(20, ub.latent("p", dist.Beta(1, 1))), heads)
+    >>> coin(7)
+    Model coin
+          p ~ Beta(1, 1)
+      heads ~ Binomial(20, p)  (observed)
+    """
     signature = inspect.signature(function)
 
-    @functools.wraps(function)
+    @functools.wraps(function, updated=["__dict__"] * inspect.isfunction(function))
     def build(*args: Any, **kwargs: Any) -> Model:
-        if _CURRENT.get() is not None:
-            raise ModelError(
-                "A model cannot be built inside another. For a part that models share, "
-                "write a plain function, without @ub.model."
-            )
-        bound, recorder = signature.bind(*args, **kwargs), Recorder()
-        token = _CURRENT.set(recorder)
+        arguments = repeatable(signature.bind(*args, **kwargs).arguments)
+        call, recorder = Call(function, copied(arguments)), Recorder()
         try:
-            with naming(), tracking_rows():
-                for name, value in bound.arguments.items():
-                    bound.arguments[name] = adopt(value, name)
-                function(*bound.args, **bound.kwargs)
-        except RecursionError as error:
-            raise ModelError(
-                "The model's data are nested too deeply, or it calls a function without end. "
-                "Give arrays as NumPy arrays, and write a long recursion with ub.math.scan."
-            ) from error
-        finally:
-            _CURRENT.reset(token)
-        name = getattr(getattr(function, "func", function), "__name__", "model")
-        return Model(name, tuple(recorder.sites.values()), recorder.coords, (*recorder.objections,))
+            return recorder.record(call, arguments).with_call(call)
+        except Exception as error:
+            if (later := unfinished(call, error, recorder, Recorder)) is None:
+                raise
+            return later
 
     return build

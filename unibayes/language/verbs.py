@@ -1,22 +1,23 @@
 """What a model function says."""
 
-import numbers
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 
 from unibayes import graph
 from unibayes.dist import Distribution
+from unibayes.dist.categories import OrderedCategories
 from unibayes.dist.supports import Interval, Vectors
 from unibayes.errors import DataError, ModelError, UnsupportedError
 from unibayes.graph import Expr, Shape, Value
-from unibayes.graph.arrays import as_array, give_name, locate, name_of, require_finite
+from unibayes.graph.arrays import as_array, require_finite
 from unibayes.graph.numbers import numbers_of
-from unibayes.graph.row_index import inherit_rows
-from unibayes.language import checks, labels
+from unibayes.language import checks
+from unibayes.language.dimensions import dim
 from unibayes.language.model import Data, Deterministic, Factor, Latent, Outcome
 from unibayes.language.observed_values import as_observed, with_weights
 from unibayes.language.recorder import Dims, Recorder, as_dims, current
+from unibayes.language.same_labels import as_text
 
 
 def latent(
@@ -34,6 +35,13 @@ def latent(
     `dims` or `shape` cover batch and event axes. `ordered` restricts the prior to values that
     increase along the last axis. `noncentered` forces the sampler's coordinates, which are
     otherwise chosen for it; the posterior is the same. `init` is where samplers start.
+
+    >>> @ub.model
+    ... def scales():
+    ...     ub.latent("sd", dist.HalfNormal(1), shape=3)
+    >>> scales()
+    Model scales
+      sd[3] ~ HalfNormal(1)
     """
     recorder = current("latent")
     prior, whole = _shaped(recorder, name, prior, dims, shape)
@@ -43,7 +51,6 @@ def latent(
     site = Latent(name, axes, prior, graph.variable(name, whole), bool(ordered), forced, start)
     _check_coordinates(site)
     recorder.add(site)
-    recorder.latents.add(site.value)
     return site.value
 
 
@@ -56,12 +63,20 @@ def observe(
     shape: int | Shape | None = None,
     upper: Value = None,
     weights: Value = None,
-) -> None:
+) -> Any:
     """Declare an outcome. With `value=None` it adds no term, and is left to be predicted.
 
     Missing values are integrated out. With `upper`, each outcome is known only to lie between
     `value` and `upper`, both included: equal bounds are exact, and either may be infinite.
     `weights` are frequencies: a row of weight 3 counts as three rows.
+
+    >>> @ub.model
+    ... def counts(y):
+    ...     ub.observe("y", dist.Poisson(ub.latent("rate", dist.Gamma(2, rate=1))), y)
+    >>> counts([3, None, 1])
+    Model counts
+      rate ~ Gamma(2, rate=1)
+      y[3] ~ Poisson(rate)  (observed, 1 missing)
     """
     recorder = current("observe")
     array = ends = counts = None
@@ -74,77 +89,111 @@ def observe(
         shape = array.shape
     dist, whole = _shaped(recorder, name, dist, dims, shape)
     axes = recorder.name_axes(name, dims, whole)
-    lower, upper = (None, None) if array is None else as_observed(name, dist, array, ends)
-    site = Outcome(name, axes, dist, lower, whole, upper)
-    if array is not None and weights is not None:
+    levels = _levels_of(recorder, name, dist, value)
+    if array is None or recorder.is_trial:
+        lower, upper = array, None
+    else:
+        lower, upper = as_observed(name, dist, array, ends)
+    site = Outcome(name, axes, dist, lower, whole, upper, levels=levels)
+    if array is not None and weights is not None and not recorder.is_trial:
         counts, _ = _labelled(recorder, f"weights of {name}", weights, axes[: np.ndim(weights)])
         site = with_weights(site, counts)
     recorder.add(site, array, ends, counts)
+    return _Observed(name)
+
+
+class _Observed:
+    """What `observe` gives. Other libraries give the values, so people try to use it."""
+
+    __array_priority__ = __pandas_priority__ = 20_000
+
+    def __init__(self, name: str) -> None:
+        self._name = name
+
+    def _refuse(self, *args: Any, **options: Any) -> NoReturn:
+        raise ModelError(
+            f"ub.observe gives nothing to compute with. Use the data that you passed for "
+            f"{self._name!r}; if it is unknown and others depend on it, make it a ub.latent."
+        )
+
+    __add__ = __radd__ = __sub__ = __rsub__ = __mul__ = __rmul__ = __neg__ = _refuse
+    __truediv__ = __rtruediv__ = __pow__ = __rpow__ = __matmul__ = __rmatmul__ = _refuse
+    __lt__ = __le__ = __gt__ = __ge__ = __getitem__ = __abs__ = __float__ = _refuse
+    __array__ = __array_ufunc__ = sum = mean = reshape = _refuse
 
 
 def deterministic(name: str, expr: Value, *, dims: Dims = None) -> Expr:
-    """Record a quantity with each draw, and return it."""
+    """Record a quantity with each draw, and return it.
+
+    >>> @ub.model
+    ... def decay():
+    ...     ub.deterministic("half_life", 0.693 / ub.latent("rate", dist.HalfNormal(1)))
+    >>> decay()
+    Model decay
+           rate ~ HalfNormal(1)
+      half_life = 0.693 / rate
+    """
     recorder, value = current("deterministic"), graph.as_expr(expr)
-    recorder.add(Deterministic(name, recorder.name_axes(name, dims, value.shape), value))
-    return value
+    return recorder.add(
+        Deterministic(name, recorder.name_axes(name, dims, value.shape), value)
+    ).value
 
 
 def factor(name: str, expr: Value, *, likelihood: bool = False) -> None:
-    """Add `sum(expr)` to the log prior, or each element as a term of the log likelihood."""
+    """Add `sum(expr)` to the log prior, or each element as a term of the log likelihood.
+
+    >>> @ub.model
+    ... def lasso():
+    ...     ub.factor("penalty", -abs(ub.latent("b", dist.Flat())))
+    >>> ub.log_density(lasso(), {"b": 2})
+    -2.0
+    """
     recorder, value = current("factor"), graph.as_expr(expr)
     recorder.add(Factor(name, recorder.name_axes(name, None, value.shape), value, bool(likelihood)))
 
 
 def data(name: str, values: Value, *, dims: Dims = None) -> Expr:
-    """Name an input, so that results keep it in `constant_data`. Returns it as an expression."""
+    """Name an input, so that results keep it in `constant_data`. Returns it as an expression.
+
+    >>> @ub.model
+    ... def trial(dose):
+    ...     ub.deterministic("effect", ub.latent("b", dist.Flat()) * ub.data("mg", dose))
+    >>> [x.name for x in trial([5, 10]).data]
+    ['mg']
+    """
     recorder = current("data")
-    array, dims = _labelled(recorder, name, values, dims)
-    require_finite(array, repr(name))
+    array, dims = _labelled(
+        recorder, name, checks.in_order_of(values, as_dims(dims), recorder.coords), dims
+    )
     value = graph.constant(array, name)
     recorder.add(Data(name, recorder.name_axes(name, dims, array.shape), value))
-    return values if isinstance(values, Expr) else value  # It may hold a frozen statistic.
+    if id(values) in recorder.codes:
+        recorder.codes[id(value)] = recorder.codes[id(values)][0], value
+    return value
 
 
-def dim(name: str, labels_or_size: Any) -> None:
-    """Declare a dimension, by its distinct labels or by its size."""
-    recorder = current("dim")
-    if isinstance(labels_or_size, numbers.Integral):
-        if int(labels_or_size) < 0:
-            raise ModelError(f"The dimension {name!r} cannot have the size {labels_or_size}.")
-        recorder.add_dim(name, np.arange(*graph.as_shape(labels_or_size)))
-        return
-    given = labels.as_labels(labels_or_size, name)
-    recorder.add_dim(name, labels.storable(given, name))
-    recorder.given_labels[name] = given
-
-
-def index(name: str, labels: Any) -> np.ndarray:
-    """Turn a label for each row into integer codes, and declare the dimension if it is new.
-
-    The dimension keeps the order of an earlier `dim`, or of a categorical; else it is sorted.
-    """
-    codes = _codes(current("index"), name, labels)
-    codes.flags.writeable = False
-    give_name(codes, name)
-    inherit_rows(codes, labels, name_of(labels) or name)
-    return codes
-
-
-def _codes(recorder: Recorder, name: str, values: Any) -> np.ndarray:
-    rows = labels.as_labels(values, name)
-    codes, distinct = labels.factorize(rows)
-    if name not in recorder.coords:
-        declared = labels.categories_of(values)
-        dim(name, distinct if declared is None else declared)
-    positions = {label: i for i, label in enumerate(recorder.coords[name].tolist())}
-    positions |= {label: i for i, label in enumerate(recorder.given_labels.get(name, ()))}
-    stored = labels.storable(distinct, name).tolist()
-    found = [positions.get(a, positions.get(b, -1)) for a, b in zip(distinct, stored, strict=True)]
-    codes = np.array(found, dtype=np.int64)[codes]
-    if (codes < 0).any():
-        element, where = locate(codes < 0)
-        raise DataError(f"The label {rows[element]!r}{where} is not in the dimension {name!r}.")
-    return codes
+def _levels_of(recorder: Recorder, name: str, dist: Distribution, value: Value) -> str | None:
+    """The dimension whose codes an outcome holds, if it holds any, and is fit to."""
+    if id(value) not in recorder.codes:
+        return None
+    (levels, _), fitted = recorder.codes[id(value)], recorder.fitted
+    labels, _, is_declared, is_ordered = recorder.levels[levels]
+    if fitted is not None and levels in fitted.levels and levels not in fitted.unmoved:
+        codes = np.asarray(value)
+        if len(new := recorder.coords[levels][codes[codes >= len(fitted.levels[levels])]]):
+            raise DataError(
+                f"The outcome {name!r} has the level {as_text(new)[0]!r}, which the fit lacked, "
+                f"so it has no probability. Declare every level with ub.dim({levels!r}, ...), and "
+                "fit again."
+            )
+    is_sorted_text = labels.dtype.kind == "U" and not (is_declared or is_ordered)
+    if isinstance(dist, OrderedCategories) and is_sorted_text and len(labels) > 1 and not fitted:
+        raise DataError(
+            f"The outcome {name!r} is ordinal, but its levels are text in no declared order, which "
+            f"would be sorted as {' < '.join(labels[:6])}. Give their order with "
+            f"ub.dim({levels!r}, [...]) before ub.index, or pass an ordered categorical."
+        )
+    return levels
 
 
 def as_setting(subject: str, value: Value, shape: Shape, prior: Distribution | None) -> np.ndarray:

@@ -13,6 +13,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from unibayes.errors import ModelError
+from unibayes.results.layout import as_declared, in_one_order
 
 Fit: TypeAlias = Any
 """An `xarray.DataTree` under ArviZ 1, and an `arviz.InferenceData` before it."""
@@ -45,6 +46,11 @@ def from_groups(groups: Mapping[str, Dataset]) -> Fit:
     return xr.DataTree.from_dict(full) if _uses_trees() else _arviz().InferenceData(**full)
 
 
+def laid_out(draws: Dataset) -> Dataset:
+    """Draws in a layout that ArviZ labels rightly. `group` gives the declared axes back."""
+    return in_one_order(draws) if _uses_trees() else draws
+
+
 def has_group(fit: Fit, name: str) -> bool:
     if not hasattr(fit, "groups"):
         raise ModelError(f"An ArviZ result is needed, not {type(fit).__name__!r}.")
@@ -56,6 +62,7 @@ def group(fit: Fit, name: str) -> Dataset:
     if not has_group(fit, name):
         raise ModelError(f"This result has no group {name!r}.")
     found = fit[name].to_dataset() if hasattr(fit, "children") else fit[name]
+    found = as_declared(found)
     if name == "posterior_predictive":  # Its scalars are stored as coordinates.
         scalars = [x for x, c in found.coords.items() if x != "draw" and "draw" in c.dims]
         found = found.reset_coords(scalars)

@@ -7,11 +7,12 @@ from typing import Any
 import numpy as np
 
 from unibayes.density import Settings, Term, terms, unused_name
-from unibayes.language import Model, Outcome
+from unibayes.language import Deterministic, Latent, Model, Outcome
 from unibayes.limits import require_memory
 from unibayes.passes.marginalize import for_leave_one_out, whole_model
 from unibayes.results.annotations import annotations
-from unibayes.results.arviz_api import Dataset, Fit, from_groups, version
+from unibayes.results.arviz_api import Dataset, Fit, from_groups, laid_out, version
+from unibayes.results.inputs import ATTRIBUTE, describe_inputs
 
 FORMAT_VERSION = 1
 SAMPLE_DIMS = ("chain", "draw")
@@ -136,6 +137,10 @@ def result(model: Model, groups: Mapping[str, Dataset]) -> Fit:
     data = {"observed_data": observed, "constant_data": dataset(model, constants)}
     if (predicted := groups.get("posterior_predictive")) is not None:
         data["posterior_predictive"] = _with_scalars_as_coordinates(model, predicted)
+    for name in groups.keys() & {"posterior", "prior"}:
+        data[name] = laid_out(groups[name])
+    if "posterior" in data:
+        data["posterior"] = data["posterior"].assign_attrs({ATTRIBUTE: describe_inputs(model)})
     return from_groups({**groups, **data})
 
 
@@ -144,7 +149,7 @@ def _with_scalars_as_coordinates(model: Model, group: Dataset) -> Dataset:
 
     A coordinate is still found by its name, and `arviz_api.group` makes it a variable again.
     """
-    sites = (*model.latents, *model.deterministics)
+    sites: tuple[Latent | Deterministic, ...] = (*model.latents, *model.deterministics)
     scalars = [site.name for site in sites if not site.shape and site.name in group]
     return group.set_coords(scalars) if len(scalars) < len(group.data_vars) else group
 

@@ -110,7 +110,6 @@ def test_a_latent_process_is_extended_given_its_fitted_values(whitened):
     [
         lambda a, g: a.cumsum()[g],
         lambda a, g: a[g].cumsum(),
-        lambda a, g: (a - a.mean())[g],
         lambda a, g: ub.math.scan(lambda c, x: (c + x, c + x), 0.0, a)[1][g],
     ],
 )

@@ -13,7 +13,7 @@ from support.numerics import assert_moments
 from support.shared import reference_table
 from unibayes import dist
 from unibayes.analysis.prediction import predict as predicting
-from unibayes.analysis.report import predictive
+from unibayes.analysis.report.replicates import replicates_of
 
 pytestmark = pytest.mark.filterwarnings("error::unibayes.DiagnosisWarning")
 
@@ -167,8 +167,9 @@ def test_frozen_statistics_serve_a_single_row_and_are_never_silently_lost():
     result = ub.predict(scaled(pd.Series([10])), fit, kind="mean")
     assert (result.posterior_predictive["y"] == 12).all()
     assert result.constant_data["sd"] == 2
-    with pytest.raises(ub.ModelError, match="cannot take its fitted value"):
-        ub.predict(scaled(pd.Series([10, 20]), as_array=True), fit)
+    assert (
+        predicted(scaled(pd.Series([10, 20]), as_array=True), fit, kind="mean") == [12, 27]
+    ).all()
     with pytest.raises(ub.ModelError, match="no value of the frozen statistic 'spread'"):
         ub.predict(scaled(pd.Series([10, 20]), name="spread"), fit)
 
@@ -214,7 +215,7 @@ def test_a_predictive_check_completes_censored_rows():
     y = stats.expon.rvs(size=400, random_state=1)
     model = lifetimes(np.minimum(y, 0.5), np.where(y > 0.5, np.inf, y))
     prediction = ub.predict(model, fit_with(model, rate=1), seed=1)
-    shown, _ = predictive._observed_and_replicated(prediction)["y"]
+    shown = replicates_of(prediction)["y"].observed
     assert (shown[y < 0.5] == y[y < 0.5]).all()
     assert stats.kstest(shown[y > 0.5] - 0.5, "expon").pvalue > 0.001
 
@@ -225,18 +226,16 @@ def overdispersed(x, y=None):
     ub.observe("y", dist.Normal(np.asarray(x) + noise, 1), y)
 
 
-def test_a_latent_for_each_row_warns_only_when_the_data_have_changed():
+def test_a_latent_for_each_row_is_never_taken_from_another_row():
     fit = fit_with(overdispersed([1, 2, 3], [0, 0, 0]), noise=[10, 20, 30])
     for model in (overdispersed([1, 2, 3]), overdispersed([1, 2, 3], [0, 0, 0])):
         assert (predicted(model, fit, kind="mean") == [11, 22, 33]).all()
     longer = predicted(overdispersed([1, 2, 3, 4], [0, 0, 0, np.nan]), fit, kind="mean")
     assert (longer[..., 0] == 11).all()
     assert_moments(longer[..., 3], 4, 1)
-    with pytest.warns(ub.DiagnosisWarning, match="reused by position") as caught:
+    with pytest.raises(ub.ModelError, match="as many as the fitted rows"):
         ub.predict(overdispersed([4, 5, 6]), fit)
-    assert caught[0].filename == __file__
-    with pytest.warns(ub.DiagnosisWarning, match="drawn from its prior"):
-        assert_moments(predicted(overdispersed([4, 5]), fit, kind="mean")[..., 0], 4, 1)
+    assert_moments(predicted(overdispersed([4, 5]), fit, kind="mean")[..., 0], 4, 1)
     assert_moments(predicted(overdispersed([4, 5, 6]), fit, "noise", resample="noise")[..., 0], 0)
 
 
@@ -247,9 +246,12 @@ def test_codes_of_new_labels_cannot_silently_index_an_unlabelled_latent():
         ub.observe("y", dist.Normal(a[ub.index("group", group)], 1), y)
 
     fit = fit_with(careless(["a", "b", "b"], [0, 0, 0]), a=[1, 2])
-    with pytest.warns(ub.DiagnosisWarning, match="codes of 'group'"):
-        ub.predict(careless(["b"]), fit)
+    assert (predicted(careless(["b"]), fit, kind="mean") == 2).all()
+    with pytest.raises(ub.ModelError, match="codes of 'group'"):
+        ub.predict(careless(["c"]), fit)
     with pytest.raises(ub.ModelError, match="3 elements where the fit has 2"):
+        ub.predict(careless(["a", "b", "b"], size=3), fit)
+    with pytest.raises(ub.UnibayesError):
         ub.predict(careless(["a", "b", "c", "c"], size=3), fit)
 
 

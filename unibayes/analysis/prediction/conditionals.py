@@ -17,7 +17,8 @@ from unibayes.language import Latent, Outcome
 
 
 @contextmanager
-def _about(name: str, remedy: str = "") -> Iterator[None]:
+def about(name: str, remedy: str = "") -> Iterator[None]:
+    """Name the variable in an error from its family."""
     try:
         with np.errstate(all="ignore"):
             yield
@@ -42,7 +43,7 @@ def draw_latent(
     if (in_part := prior._is_partly(is_unseen)).any():
         elements = is_unseen[in_part][0]  # Labels cut across every member alike.
         seen, missing = np.flatnonzero(~elements), np.flatnonzero(elements)
-        with _about(latent.name):
+        with about(latent.name):
             given = prior._at(settings, len(batch))._draw_missing(
                 rng, (settings.count, *batch), seen, missing, np.nan_to_num(fitted[..., seen])
             )
@@ -78,7 +79,7 @@ def draw_outcome(outcome: Outcome, settings: Settings, rng: np.random.Generator)
         distribution = distribution._with({"_compiler": compiled})
     if outcome.value is None or not outcome.has_missing:
         return settings.simulate(outcome.name, distribution, batch, rng)
-    with _about(outcome.name):
+    with about(outcome.name):
         draws = distribution._simulate_given(rng, batch, settings, outcome.value)
         return distribution._as_draws(draws)
 
@@ -86,7 +87,7 @@ def draw_outcome(outcome: Outcome, settings: Settings, rng: np.random.Generator)
 def mean_of_outcome(outcome: Outcome, settings: Settings, rng: np.random.Generator) -> np.ndarray:
     """The mean of what `draw_outcome` draws, at each setting."""
     whole = (settings.count, *outcome.batch_shape)
-    with _about(outcome.name, ' Use kind="draw", and average the draws.'):
+    with about(outcome.name, ' Use kind="draw", and average the draws.'):
         numeric = outcome.distribution._at(settings, len(outcome.batch_shape))
         numeric._check()
         means = np.broadcast_to(numeric.mean, (settings.count, *outcome.shape))

@@ -8,13 +8,15 @@ import numpy as np
 
 from unibayes import dist, graph, results
 from unibayes import math as m
-from unibayes.analysis.prediction.history import History, labelled, stored
-from unibayes.analysis.prediction.matching import fitted_draws
+from unibayes.analysis.prediction.history import stored
+from unibayes.analysis.prediction.matching import Matching
+from unibayes.analysis.prediction.new_rows import NewRows
+from unibayes.analysis.prediction.recall import recall
+from unibayes.analysis.prediction.row_independence import require_independent
 from unibayes.density import Settings, unused_name
 from unibayes.errors import DiagnosisWarning, ModelError, UnsupportedError, suggest
 from unibayes.graph import Expr
 from unibayes.language import Latent, Model, Outcome, require_model
-from unibayes.language.frozen import refreeze
 from unibayes.language.model import default_dim
 from unibayes.passes.conjugacy.discrete import Discrete
 from unibayes.passes.conjugacy.elements import filled, fixed, used_by
@@ -37,7 +39,9 @@ def responsibilities(model: Model, fit: Fit, name: str | None = None) -> Any:
         name: a `Mixture` outcome or a discrete latent; needed only if there are several.
     """
     posterior = results.group(fit, "posterior")
-    model = refreeze(require_model(model), labelled(fit, "constant_data"))
+    recalled = recall(require_model(model), fit)
+    model, rows = recalled.model, NewRows(recalled)
+    require_independent(rows, with_values=True)
     site = _site(model, name)
     if isinstance(site, Latent):
         absent = [x.name for x in model.latents if x.is_discrete and x.name not in posterior]
@@ -45,7 +49,7 @@ def responsibilities(model: Model, fit: Fit, name: str | None = None) -> Any:
     else:
         chances = _of_mixture(site)
         labels = np.arange(chances.shape[-1])
-    settings = _settings(model, fit, used_by([chances], model.latents))
+    settings = _settings(rows, used_by([chances], model.latents))
 
     total, first, switched = np.zeros(chances.shape), None, 0
     for chunk in _chunks(settings, chances):
@@ -80,8 +84,9 @@ def _site(model: Model, name: str | None) -> Latent | Outcome:
     return sites[name or next(iter(sites))]
 
 
-def _settings(model: Model, fit: Fit, needed: list[Latent]) -> Settings:
+def _settings(rows: NewRows, needed: list[Latent]) -> Settings:
     """The draws of the latents that are `needed`, matched by label as for a prediction."""
+    model, fit = rows.model, rows.recalled.fit
     posterior = results.group(fit, "posterior")
     for latent in needed:
         if latent.name not in posterior and latent.name not in stored(fit, "constant_data"):
@@ -89,11 +94,8 @@ def _settings(model: Model, fit: Fit, needed: list[Latent]) -> Settings:
                 f"The fit has no draws of {latent.name!r}, so it may be a fit of another model. "
                 "If that latent was integrated out, add it with ub.recover."
             )
-    # Alone, they are matched whatever became of the latents in their priors.
-    rest = [x for x in model.sites if not isinstance(x, Latent) or x in needed]
-    matched = fitted_draws(model.with_sites(rest), fit, History(model, fit), ())
     values = {}
-    for name, draws in matched.items():
+    for name, draws in Matching(rows, needed).draws.items():
         if draws is None or np.isnan(draws[0]).any():
             raise ModelError(
                 f"These rows need elements of {name!r} that the fit lacks. Fit them too."

@@ -1,0 +1,126 @@
+"""Lay a call's arguments out as the fitted ones were: columns, axes and categories in one order."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from unibayes.graph.row_index import axes_of
+from unibayes.language.columns import (
+    Arguments,
+    column_path,
+    columns_of,
+    is_frame,
+    length_of,
+    library_of,
+    map_arrays,
+    values_of,
+)
+from unibayes.results.inputs import Inputs
+
+
+def as_fitted(arguments: Arguments, inputs: Inputs) -> Arguments:
+    """The arguments in the fit's layout; the very same mapping if they have it."""
+    columns, changes = columns_of(arguments), []
+    new = [columns[path] for path in inputs.changed(columns)]
+
+    def is_followed(labels: Sequence[Any], own: Any) -> bool:
+        """Whether another argument has changed along with these labels, so as to follow them."""
+        return any(
+            length_of(x) == len(labels)
+            and (
+                len(labels) != len(own)
+                or (list(map(str, values_of(x).flat)) == list(map(str, labels)))
+            )
+            for x in new
+        )
+
+    def recoded(column: Any, path: str) -> Any:
+        if library_of(column) != "pandas" or path not in inputs.columns:
+            return column
+        import pandas as pd
+
+        fitted, is_categorical = inputs.columns[path].categories, column.dtype == "category"
+        if not is_categorical and (fitted is None or column.dtype.kind != "O"):
+            return column
+        own = list(pd.Categorical(column).categories)
+        if fitted is None:
+            wanted = own if column.dtype.ordered else list(pd.Categorical(own).categories)
+        elif all(isinstance(x, str) for x in own):
+            wanted = list(dict.fromkeys([*fitted, *own]))
+        else:
+            wanted = _in_order(own, fitted)
+        if (is_categorical and wanted == own) or (
+            len(own) != len(column) and is_followed(own, column)
+        ):
+            return column
+        changes.append(path)
+        is_ordered = is_categorical and column.dtype.ordered
+        dtype = pd.CategoricalDtype(wanted, is_ordered)
+        return (
+            column.set_categories(wanted)
+            if type(column) is pd.Categorical
+            else column.astype(object).astype(dtype)
+        )
+
+    def laid_out(value: Any, path: str) -> Any:
+        if not (is_frame(value) or library_of(value) == "xarray"):
+            return recoded(value, path)
+        layout = inputs.layouts.get(path, [])
+        names = tuple(name for name, _ in layout)
+        if not is_frame(value) and set(names) == set(value.dims) and names != value.dims:
+            changes.append(path)
+            value = value.transpose(*names)
+        for (name, fitted), (dim, index) in zip(layout, axes_of(value), strict=False):
+            if fitted is None or index is None or name != dim or not index.is_unique:
+                continue
+            own = list(value.columns if is_frame(value) else index)
+            if (wanted := _in_order(own, fitted)) != own and not is_followed(own, value):
+                changes.append(path)
+                value = value[wanted] if is_frame(value) else value.sel({dim: wanted})
+        for key, column in list(value.items()) if library_of(value) == "pandas" else ():
+            if (other := recoded(column, column_path(path, key))) is not column:
+                value = value.copy(deep=False)
+                value[key] = other
+        return value
+
+    laid, paths = map_arrays(laid_out, arguments), list(inputs.columns)
+    for name, value in laid.items():
+        if type(value) is dict and all(column_path(name, key) in inputs.columns for key in value):
+            keys = _in_order(list(value), paths, lambda key, name=name: column_path(name, key))
+            changes += [name] * (keys != list(value))
+            laid[name] = {key: value[key] for key in keys}
+    return laid if changes else arguments
+
+
+def _in_order(own: list[Any], fitted: Sequence[str], text: Any = str) -> list[Any]:
+    """Labels in the fitted order, with those that the fit lacked last."""
+    places = {label: place for place, label in enumerate(fitted)}
+    return sorted(own, key=lambda label: places.get(text(label), len(places)))
+
+
+def strange_columns(arguments: Arguments, inputs: Inputs) -> dict[str, tuple[list[Any], str]]:
+    """For each frame that lacks a fitted column but has others: those, and the one lacking."""
+    found = {}
+
+    def note(value: Any, path: str) -> None:
+        if is_frame(value) and (fitted := inputs.layouts.get(path, [(0, 0)] * 2)[1][1]):
+            own = set(map(str, value.columns))
+            strange = [key for key in value.columns if str(key) not in fitted]
+            if strange and (lacking := [key for key in fitted if key not in own]):
+                found[path] = strange, lacking[0]
+
+    map_arrays(note, arguments)
+    return found
+
+
+def renamed(arguments: Arguments, path: str, keys: list[Any], *, drop: bool) -> Arguments:
+    """The arguments with some columns of one frame under made-up names, or left out."""
+
+    def change(value: Any, at: str) -> Any:
+        if at != path:
+            return value
+        if drop:
+            return value[[key for key in value.columns if key not in keys]]
+        names = {key: f"~{key}" for key in keys}
+        return value.rename(columns=names) if library_of(value) == "pandas" else value.rename(names)
+
+    return map_arrays(change, arguments)

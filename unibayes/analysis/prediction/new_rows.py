@@ -1,0 +1,69 @@
+"""How the rows of a prediction stand to the fitted ones."""
+
+import numbers
+from collections.abc import Collection
+from functools import cached_property
+
+import numpy as np
+
+from unibayes.analysis.prediction.axis_use import AxisUse
+from unibayes.analysis.prediction.history import History
+from unibayes.analysis.prediction.recall import Recalled
+from unibayes.language.columns import columns_of, length_of, map_arrays, values_of
+from unibayes.results.inputs import checksum
+
+
+class NewRows:
+    def __init__(self, recalled: Recalled, resample: Collection[str] = ()) -> None:
+        self.recalled, self.resample = recalled, resample
+        self.model, self.known = recalled.model, recalled.inputs.columns
+        self.history, self.use = History(self.model, recalled.fit), AxisUse(self.model)
+
+        def as_column(value: object, path: str) -> object:
+            is_one_row = path in self.known and isinstance(value, numbers.Real | str)
+            return np.array([value]) if is_one_row else value
+
+        self.arguments = map_arrays(as_column, recalled.arguments)
+        self.columns = columns_of(self.arguments)
+        self.changed = recalled.inputs.changed(self.columns)
+        self.growing: set[tuple[str, int]] = set()
+        """The axes of latents that were seen to grow with the rows."""
+
+    @cached_property
+    def are_fitted(self) -> bool:
+        """Whether they are the very rows that were fitted."""
+        sizes = {x.shape[0] for x in self.model.outcomes if x.shape}
+        has_rows = any(length_of(x) in sizes for x in self.columns.values())
+        return (has_rows and not self.changed) or self.history.is_unchanged
+
+    @cached_property
+    def are_as_many(self) -> bool:
+        return all(old.size == np.prod(x.shape) for x, old in self.history.pairs)
+
+    def extend_fitted(self, size: int | None = None) -> bool:
+        """Whether they, or the columns of one size, are the fitted rows with others after them."""
+        begins = [
+            self.known[path].begins(column)
+            for path, column in self.columns.items()
+            if path in self.known and self.known[path].length != length_of(column)
+            if size in (None, length_of(column))
+        ]
+        return all(begins) if begins else self.outcomes_extend_fitted
+
+    @cached_property
+    def outcomes_extend_fitted(self) -> bool:
+        pairs = {(len(old), x.shape[0]) for x, old in self.history.pairs if old.ndim and x.shape}
+        return any(self.history.is_extended(*sizes) for sizes in pairs)
+
+    def is_forecast(self, path: str) -> bool:
+        """Whether a column is the fitted one with only missing values after it."""
+        import pandas as pd
+
+        old, column = self.known.get(path), self.columns[path]
+        if old is None or old.length >= length_of(column) or not old.begins(column):
+            return False
+        return bool(np.all(pd.isna(np.atleast_1d(values_of(column))[old.length :])))
+
+    def begins_as_fitted(self, path: str) -> bool:
+        """Whether a column's first row is the fitted one's."""
+        return path in self.known and self.known[path].first == checksum(self.columns[path], 1)

@@ -1,0 +1,231 @@
+"""The arguments of a model function, seen as columns of rows, whatever holds them."""
+
+import copy
+import dataclasses
+from collections.abc import Callable, Collection, Mapping, Sequence
+from types import GeneratorType, SimpleNamespace
+from typing import Any
+
+import numpy as np
+
+from unibayes.graph import is_sparse
+from unibayes.language import polars_tables
+
+Arguments = Mapping[str, Any]
+_MOST_SEARCHED = 1000
+_DEEPEST = 4
+
+
+def map_arrays(change: Callable[[Any, str], Any], arguments: Arguments) -> dict[str, Any]:
+    """The arguments with `change(value, path)` in place of each array, frame and other leaf."""
+
+    def mapped(value: Any, path: str, depth: int) -> Any:
+        if depth == _DEEPEST:
+            return value
+        if type(value) is dict and len(value) <= _MOST_SEARCHED:
+            return {key: mapped(x, column_path(path, key), depth + 1) for key, x in value.items()}
+        if _holds_arrays(value):
+            items = [mapped(x, f"{path}[{i}]", depth + 1) for i, x in enumerate(value)]
+            return getattr(value, "_make", type(value))(items)
+        is_record = dataclasses.is_dataclass(value) or isinstance(value, SimpleNamespace)
+        if is_record and hasattr(value, "__dict__") and not _is_ours(value):
+            record = copy.copy(value)
+            for key, x in vars(value).items():
+                vars(record)[key] = mapped(x, f"{path}.{key}", depth + 1)
+            return record
+        return change(value, path)
+
+    return {name: mapped(value, name, 0) for name, value in arguments.items()}
+
+
+def _holds_arrays(value: Any) -> bool:
+    """Whether a list or a tuple holds several arguments, and is not itself a column."""
+    if not isinstance(value, list | tuple) or not 0 < len(value) <= _MOST_SEARCHED:
+        return False
+    if type(value) is tuple:
+        return any(type(x) in (list, dict) or getattr(x, "shape", ()) for x in value)
+    return hasattr(value, "_make") or (type(value) is list and bool(getattr(value[0], "shape", ())))
+
+
+def _is_ours(value: Any) -> bool:
+    return isinstance(value, type) or type(value).__module__.startswith("unibayes.")
+
+
+def column_path(path: str, key: Any) -> str:
+    return f"{path}[{str(key)!r}]"
+
+
+def is_frame(value: Any) -> bool:
+    return library_of(value) in ("pandas", "polars") and hasattr(type(value), "columns")
+
+
+def is_column(value: Any) -> bool:
+    """Whether a value has rows. A matrix counts as one column."""
+    if isinstance(value, list | tuple | range) or is_sparse(value):
+        return True
+    return (
+        library_of(value) is not None and bool(getattr(value, "shape", ())) and not is_frame(value)
+    )
+
+
+def length_of(column: Any) -> int:
+    return column.shape[0] if hasattr(column, "shape") else len(column)
+
+
+def library_of(value: Any) -> str | None:
+    """The library of an array's type, which may be a subclass from anywhere."""
+    roots = (kind.__module__.partition(".")[0] for kind in type(value).__mro__)
+    return next((x for x in roots if x in ("numpy", "pandas", "polars", "xarray")), None)
+
+
+def copied(arguments: Arguments) -> dict[str, Any]:
+    """Arguments that later changes to the given ones do not reach."""
+
+    def copy_of(value: Any, path: str) -> Any:
+        if not (is_column(value) or is_frame(value)):
+            return value
+        if hasattr(value, "iloc"):
+            import pandas as pd
+
+            return value.copy(deep=pd.__version__.startswith("2."))  # Later ones copy on write.
+        if library_of(value) == "polars":
+            return polars_tables.plain(value).clone()
+        if type(value) is list:
+            return [x.copy() if type(x) is list else x for x in value]
+        return value.copy() if hasattr(value, "copy") else value
+
+    return map_arrays(copy_of, arguments)
+
+
+def repeatable(arguments: Arguments) -> dict[str, Any]:
+    """The arguments with a list for each `zip`, `map` or generator, which can be read only once."""
+    once = zip | map | filter | GeneratorType
+    return {name: list(x) if isinstance(x, once) else x for name, x in arguments.items()}
+
+
+def columns_of(arguments: Arguments) -> dict[str, Any]:
+    """Every column, by its path, such as "x" or "table['age']"."""
+    found: dict[str, Any] = {}
+
+    def note(value: Any, path: str) -> None:
+        if is_frame(value):
+            found.update((column_path(path, x.name), x) for x in _each_column(value))
+        elif is_column(value):
+            found[path] = value
+
+    map_arrays(note, arguments)
+    return found
+
+
+def _each_column(frame: Any) -> list[Any]:
+    return [x for _, x in frame.items()] if library_of(frame) == "pandas" else frame.get_columns()
+
+
+def values_of(column: Any) -> np.ndarray:
+    """A column as an array, with NaN or None where it is missing. A sparse one has no axis."""
+    if is_sparse(column):
+        return np.array(None)
+    if np.ma.is_masked(column):
+        column = column.tolist()
+    if not isinstance(column, list | tuple):
+        return np.asarray(column)
+    try:
+        array = np.array(column)
+    except ValueError:
+        return np.fromiter(column, dtype=object, count=len(column))
+    if array.dtype.kind == "U":  # NumPy would turn numbers beside text into text.
+        return np.fromiter(column, dtype=object, count=len(column))
+    return array
+
+
+def with_rows(
+    arguments: Arguments,
+    paths: Collection[str],
+    rows: np.ndarray,
+    changes: Mapping[str, Sequence[Any]] | None = None,
+    *,
+    at_start: bool = False,
+) -> dict[str, Any]:
+    """Arguments in which the columns at `paths` hold just `rows`, which may repeat.
+
+    `changes` has other values for the last rows of some columns, or for the first.
+    """
+    given = changes or {}
+
+    def change(value: Any, path: str) -> Any:
+        if not is_frame(value):
+            return (
+                _put(take_rows(value, rows), given.get(path), at_start) if path in paths else value
+            )
+        if not any(column_path(path, key) in paths for key in value.columns):
+            return value
+        frame = take_rows(value, rows)
+        if not given:
+            return frame
+        parts = [
+            _put(column, given.get(column_path(path, column.name)), at_start)
+            for column in _each_column(frame)
+        ]
+        if library_of(frame) == "polars":
+            return frame.with_columns(parts)
+        import pandas as pd
+
+        joined = pd.DataFrame({i: part.array for i, part in enumerate(parts)}, frame.index)
+        return joined.set_axis(frame.columns, axis=1)
+
+    return map_arrays(change, arguments)
+
+
+def take_rows(table: Any, rows: np.ndarray) -> Any:
+    if isinstance(table, list | tuple | range):
+        return (tuple if isinstance(table, tuple) else list)(table[i] for i in rows.tolist())
+    if not hasattr(table, "iloc"):
+        return (table.tocsr() if is_sparse(table) else table)[rows]
+    taken = table.iloc[rows]
+    if table.index.dtype.kind == "i" and len(rows) > len(table):
+        # Copies get row numbers of their own, so that pandas can still align columns.
+        numbers, is_copy = np.array(taken.index), taken.index.duplicated()
+        numbers[is_copy] = numbers.max() + 1 + np.arange(is_copy.sum())
+        taken = taken.set_axis(numbers).rename_axis(table.index.name)
+    return taken
+
+
+def _put(column: Any, values: Sequence[Any] | None, at_start: bool) -> Any:
+    if values is None:
+        return column
+    kept = slice(len(values), None) if at_start else slice(len(column) - len(values))
+    parts: list[Any] = [column.iloc[kept] if hasattr(column, "iloc") else column[kept], values]
+    order = -1 if at_start else 1
+    match library_of(column):
+        case "polars":
+            added = type(column)(column.name, values, strict=False, nan_to_null=True)
+            parts[1] = added.cast(column.dtype)
+            return parts[::order][0].clone().append(parts[::order][1])
+        case "pandas":
+            return _put_in_pandas(column, parts, order)
+        case "xarray":
+            return column.copy(data=_join([parts[0].values, values], order))
+        case "numpy":
+            return np.ma.concatenate(parts[::order]) if np.ma.isMA(column) else _join(parts, order)
+    items = values.tolist() if isinstance(values, np.ndarray) else values
+    return type(column)([*items, *parts[0]] if at_start else [*parts[0], *items])
+
+
+def _join(parts: list[Any], order: int) -> np.ndarray:
+    kept, values = parts
+    added = np.array(values, dtype=None if kept.dtype.kind in "USiu" else kept.dtype)
+    return np.concatenate([kept, added][::order])
+
+
+def _put_in_pandas(column: Any, parts: list[Any], order: int) -> Any:
+    import pandas as pd
+
+    kept, values, dtype = *parts, column.dtype
+    if isinstance(dtype, pd.CategoricalDtype):
+        unseen = [x for x in dict.fromkeys(values) if x not in dtype.categories and pd.notna(x)]
+        dtype = pd.CategoricalDtype([*dtype.categories, *unseen], dtype.ordered)
+    both = [pd.Series(kept).astype(dtype), pd.Series(values, dtype=dtype)]
+    joined = pd.concat(both[::order]).array
+    if isinstance(column, pd.Series):
+        return pd.Series(joined, column.index, name=column.name)
+    return pd.Index(joined, name=column.name) if isinstance(column, pd.Index) else joined
