@@ -11,6 +11,7 @@ from unibayes import graph
 from unibayes.errors import ModelError
 from unibayes.graph import Axes, Expr, Value, as_expr, composites
 from unibayes.graph.arrays import name_of
+from unibayes.graph.axes import inherit_kept_rows
 from unibayes.graph.initial_value import odeint
 from unibayes.graph.nested_tuples import leaves, nested_like
 from unibayes.graph.numbers import elementwise
@@ -94,6 +95,7 @@ def _also_on_numbers(build: Callable[_P, Expr]) -> Callable[_P, Value]:
         for arg in args:
             if getattr(arg, "shape", None) == result.shape:
                 inherit_rows(numbers, arg, name_of(arg))
+        inherit_kept_rows(numbers, result)
         return numbers
 
     return function

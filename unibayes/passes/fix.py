@@ -51,5 +51,6 @@ def hold_fixed(model: Model, values: Mapping[str, Value]) -> Rewrite:
             raise type(error)(f"These values do not suit {site.name!r}: {error}") from None
         return site
 
-    fixed = model.with_sites(map(checked, model.substituted(constants).sites))
+    sites = map(checked, model.substituted(constants).sites)
+    fixed = model.with_sites(sites).with_call(model.call)
     return Rewrite(model, fixed, [Formulas(fixed, by_name)])
