@@ -16,6 +16,7 @@ from unibayes_native.compiler.passes.group_squares import GROUP_SQUARES
 from unibayes_native.compiler.passes.least_squares import LEAST_SQUARES
 from unibayes_native.compiler.passes.rewrite import Rules, rewrite
 from unibayes_native.compiler.passes.row_blocks import in_row_blocks
+from unibayes_native.compiler.passes.scalar_loops import in_scalars
 from unibayes_native.compiler.passes.sums import SUMS
 from unibayes_native.compiler.passes.unroll import UNROLL
 from unibayes_native.compiler.passes.views import VIEWS
@@ -46,7 +47,7 @@ class Program:
         self.input_size = sum(node.size for node in inputs)
         self.output_size = sum(node.size for node in outputs)
         finite = dict.fromkeys(inputs, graph.Range())
-        outputs = rewrite(simplify(inputs, outputs), _BEFORE_EMITTING, finite)
+        outputs = rewrite(in_scalars(simplify(inputs, outputs)), _BEFORE_EMITTING, finite)
         module, self._layout = emit_module(inputs, in_row_blocks(outputs))
         require_memory(
             self._layout.scratch_size,
