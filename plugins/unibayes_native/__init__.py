@@ -74,6 +74,7 @@ class Native(MethodTable):
         Method(requests.MMD, "unibayes_native.mmd.estimator", why_no_mmd),
     )
     resumable = (requests.NUTS, requests.Metropolis, requests.Gibbs)
+    splits_steps = True
     version = version("unibayes")
     compile = staticmethod(_compile)
     program = staticmethod(_program)

@@ -33,6 +33,9 @@ class Context:
     starts: Mapping[str, np.ndarray] | None = None
     """Where each Markov chain should start: every latent, with the chains along a first axis. If
     it is None, they start as `Starts` draws them from `init`."""
+    paused: list[Any] | None = None
+    """If the same chains may be asked for again with more draws: where a back end can leave them,
+    so that it need not begin afresh."""
 
     def __post_init__(self) -> None:
         if self.executor is not None:

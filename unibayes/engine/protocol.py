@@ -49,8 +49,9 @@ class Draws:
 
 
 class Backend(Protocol):
-    """A back end. It may also have `version`, `export(model)`, `compile(model)`, and `resumable`:
-    those of its requests for which it uses `context.checkpoint`."""
+    """A back end. It may also have `version`, `export(model)`, `compile(model)`; `resumable`:
+    those of its requests for which it uses `context.checkpoint`; and `splits_steps`, if a higher
+    `target_accept` would not mend a divergence of its NUTS."""
 
     @property
     def name(self) -> str: ...

@@ -1,9 +1,10 @@
 """Choose the coordinates of a model's hierarchies, from a short pilot run.
 
-The pilot has a seed of its own. So the coordinates are a function of the model, as its machine code
-is, and a second run compiles nothing.
+The pilot has a seed of its own. So a second fit of a model comes to the same coordinates, and
+compiles nothing.
 """
 
+import dataclasses
 from collections.abc import Mapping
 from typing import NamedTuple
 
@@ -11,28 +12,36 @@ import numpy as np
 
 from unibayes.cache import per_model
 from unibayes.density import Settings
-from unibayes.engine import NUTS, REGISTRY, Checkpoint, Context
+from unibayes.engine import NUTS, REGISTRY, Context
 from unibayes.errors import InferenceError
-from unibayes.graph import Expr
+from unibayes.inference.rewritten import with_starts_carried
 from unibayes.language import Model
+from unibayes.language.model import count_elements
 from unibayes.passes.reparameterize import Reparameterized
-from unibayes.passes.whitening.effects import Effect, Quadratic
+from unibayes.passes.rewrite import Values
+from unibayes.passes.whitening.effects import Quadratic
+from unibayes.passes.whitening.links import Link
 from unibayes.passes.whitening.measure import measure
-from unibayes.passes.whitening.recognize import effect_of, standardize
+from unibayes.passes.whitening.recognize import Level, effect_of, standardize
 from unibayes.passes.whitening.series import Series
 from unibayes.passes.whitening.whiten import whiten
 
 _PILOT = NUTS(chains=2, tune=100, draws=50, max_depth=6)
-_MOST_PILOTS = 3
+_MOST_PILOTS = 4
+_MOST_LATENTS = 100  # Each is rewritten in turn, so the work grows as their square.
 _MOST_CUT_SHORT = 0.5
 _LOST_CHAIN = 5.0  # In standard deviations of the log density.
+_FEWEST_MEASURED, _NUMBERS_MEASURED = 25, 50_000
 _KEY = "coordinates"
+
+Record = Mapping[str, np.ndarray]
+"""The quadratics, as a checkpoint keeps them. Another processor might measure others."""
 
 
 class Choice(NamedTuple):
     change: Reparameterized
-    record: Mapping[str, np.ndarray] = {}
-    """What a checkpoint needs to make the same choice on another processor."""
+    visited: Values | None = None
+    """Rough draws of `change.model`, along a first axis."""
 
     @property
     def forms(self) -> dict[str, str]:
@@ -45,76 +54,125 @@ class Choice(NamedTuple):
         }
 
 
-def choose_coordinates(model: Model, checkpoint: Checkpoint | None) -> Choice:
+def choose_coordinates(model: Model, context: Context) -> Choice:
     """The coordinates that a checkpoint was begun in, or else the best."""
-    if checkpoint is not None and checkpoint.origin is not None:
-        return _replay(model, checkpoint)
-    choice = _choose(model)
+    checkpoint, as_written = context.checkpoint, Choice(Reparameterized.identity(model))
+    if checkpoint is not None and (stored := checkpoint.origin) is not None:
+        return Choice(_changes(model, stored)[1]) if _KEY in stored else as_written
+    if len(model.latents) > _MOST_LATENTS:
+        return as_written
+    record, draws = _pilots(model, context) if _needs_a_pilot(model) else ({}, None)
+    whitening, change = _changes(model, record)
+    choice = Choice(change, draws and whitening.carry(draws))
+    if not choice.forms:
+        return as_written
     if checkpoint is not None:
-        checkpoint.plan |= choice.record
+        checkpoint.plan |= {_KEY: np.array(True), **record}
     return choice
 
 
+_standard = per_model(standardize)
+
+
 @per_model
-def _choose(model: Model) -> Choice:
-    standard = standardize(model)
-    change, record = Reparameterized.identity(standard.model), dict[str, np.ndarray]()
-    has_data = standard.model.observed or any(factor.value.size for factor in model.factors)
-    effects = [effect_of(standard.model, latent) for latent in standard.model.latents]
-    if any(effect and (has_data or isinstance(effect, Series)) for effect in effects):
-        for _ in range(_MOST_PILOTS):
-            try:
-                draws, was_hard = _pilot(change)
-            except InferenceError:  # The run itself has the user's `init`, or will say why not.
-                break
-            change, record = _fit(draws)
-            if not was_hard:
-                break
-    choice = Choice(standard.then(change), {_KEY: np.array(True), **record})
-    return choice if choice.forms else Choice(Reparameterized.identity(model))
+def _needs_a_pilot(model: Model) -> bool:
+    standard = _standard(model).model
+    has_data = standard.observed or any(factor.value.size for factor in model.factors)
+    effects = (effect_of(standard, latent) for latent in standard.latents)
+    return any(effect and (has_data or isinstance(effect, Series)) for effect in effects)
 
 
-def _pilot(change: Reparameterized) -> tuple[Settings, bool]:
+def _pilots(model: Model, context: Context) -> tuple[Record, Settings | None]:
+    """Each goes on from the last, in coordinates fitted to it, until one has an easy time."""
+    record: Record = {}
+    draws, pilot = None, Context(seed=0, cores=context.cores, init=context.init)
+    pilot = with_starts_carried(_changes(model, record)[1], _PILOT.chains, pilot)
+    for _ in range(_MOST_PILOTS):
+        whitening, _ = _changes(model, record)
+        if draws is not None:
+            last = np.linspace(draws.count - 1, 0, _PILOT.chains, endpoint=False).astype(int)
+            starts = {name: x[last] for name, x in whitening.carry(draws).items()}
+            pilot = dataclasses.replace(pilot, init=None, starts=starts)
+        try:
+            draws, was_hard = _pilot(whitening, pilot)
+        except InferenceError:  # The run itself will say why it cannot start.
+            break
+        record = _measured(draws)
+        if not was_hard:
+            break
+    return record, draws
+
+
+def _pilot(change: Reparameterized, context: Context) -> tuple[Settings, bool]:
     """Rough draws of `change.original`, and whether its coordinates held the sampler back."""
-    draws = REGISTRY.get("native").run(change.model, _PILOT, Context(seed=0))
+    draws = REGISTRY.get("native").run(change.model, _PILOT, context)
+    if draws.interrupted:
+        raise KeyboardInterrupt
     lp = draws.stats["lp"]
-    kept = lp.mean(1) >= lp.mean(1).max() - _LOST_CHAIN * lp.std(1).min()
-    values = {name: np.concatenate(x[kept]) for name, x in draws.values.items()}
-    count = lp[kept].size
-    values = change.restore(values, count, np.random.default_rng(0))
-    was_hard = not kept.all() or draws.stats["reached_max_treedepth"].mean() > _MOST_CUT_SHORT
-    return Settings(change.original, values, count), was_hard
+    usual = np.sqrt(count_elements(*change.model.latents) / 2) + 1  # Its sd under a normal.
+    kept = lp.mean(1) >= lp.mean(1).max() - _LOST_CHAIN * usual
+    is_still_climbing = lp[kept].std() > _LOST_CHAIN * usual / 2
+    is_cut_short = draws.stats["reached_max_treedepth"].mean() > _MOST_CUT_SHORT
+
+    most = max(_NUMBERS_MEASURED // _largest(change.model), _FEWEST_MEASURED)
+    rows = np.linspace(0, lp[kept].size - 1, min(lp[kept].size, most)).astype(int)
+    values = {name: np.concatenate(x[kept])[rows] for name, x in draws.values.items()}
+    values = change.restore(values, len(rows), np.random.default_rng(0))
+    was_hard = is_still_climbing or is_cut_short or not kept.all()
+    return Settings(change.original, values, len(rows)), bool(was_hard)
 
 
-def _fit(draws: Settings) -> tuple[Reparameterized, dict[str, np.ndarray]]:
-    rng, record = np.random.default_rng(0), {}
+def _largest(model: Model) -> int:
+    arrays = [x.value for x in (*model.latents, *model.observed)]
+    return max(x.size for x in arrays if x is not None)
 
-    def approximate(
-        effect: Effect | Series, noise: Expr | None, so_far: Reparameterized
-    ) -> Quadratic | None:
-        columns = draws.evaluate_all(list(so_far.inverses.values()))
-        moved = Settings(
-            so_far.model, dict(zip(so_far.inverses, columns, strict=True)), draws.count
-        )
-        if quadratic := measure(effect, noise, moved, rng):
-            record.update(zip(_keys(effect), quadratic, strict=True))
+
+def _measured(draws: Settings) -> Record:
+    rng, record = np.random.default_rng(0), dict[str, np.ndarray]()
+
+    def approximate(level: Level, so_far: Reparameterized) -> Quadratic | None:
+        moved = Settings(so_far.model, so_far.carry(draws), draws.count)
+        if quadratic := measure(level, moved, rng):
+            record.update(zip(_keys(level), quadratic[:3], strict=True))
+            for other, link in quadratic.links.items():
+                record.update(zip(_keys(level, other), link, strict=True))
         return quadratic
 
-    return whiten(draws.model, approximate), record
+    whiten(draws.model, approximate)
+    return record
 
 
-def _replay(model: Model, checkpoint: Checkpoint) -> Choice:
-    stored = checkpoint.origin or {}
-    if _KEY not in stored:
-        return Choice(Reparameterized.identity(model))
-
-    def recall(effect: Effect | Series, *_: object) -> Quadratic | None:
-        keys = _keys(effect)
-        return Quadratic(*(stored[key] for key in keys)) if keys[0] in stored else None
-
-    standard = standardize(model)
-    return Choice(standard.then(whiten(standard.model, recall)))
+def _changes(model: Model, record: Record) -> tuple[Reparameterized, Reparameterized]:
+    """From the standardised model to the whitened one, and from the user's to that."""
+    arrays = ((key, x) for key, x in record.items() if key.startswith(f"{_KEY}/"))
+    return _kept_changes(model, tuple((key, x.dtype, x.shape, x.tobytes()) for key, x in arrays))
 
 
-def _keys(effect: Effect | Series) -> list[str]:
-    return [f"{_KEY}/{part}/{effect.latent.name}" for part in Quadratic._fields]
+@per_model
+def _kept_changes(model: Model, arrays: tuple) -> tuple[Reparameterized, Reparameterized]:
+    record = {key: np.frombuffer(data, dtype).reshape(shape) for key, dtype, shape, data in arrays}
+
+    def recall(level: Level, _: Reparameterized) -> Quadratic | None:
+        if _keys(level)[0] not in record:
+            return None
+        links = {
+            other: Link(*(record[key] for key in _keys(level, other)))
+            for other in level.others
+            if _keys(level, other)[0] in record
+        }
+        centre, slope, information = (record[key] for key in _keys(level))
+        return Quadratic(centre, slope, information, links)
+
+    standard = _standard(model)
+    whitening = (
+        whiten(standard.model, recall) if record else Reparameterized.identity(standard.model)
+    )
+    return whitening, standard.then(whitening)
+
+
+def _keys(level: Level, other: str | None = None) -> list[str]:
+    """Those of a level's quadratic, or of its link to another latent."""
+    name = level.effect.latent.name
+    if other is None:
+        return [f"{_KEY}/{part}/{name}" for part in Quadratic._fields[:3]]
+    return [f"{_KEY}/link_{part}/{name}/{other}" for part in Link._fields]

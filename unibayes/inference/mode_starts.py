@@ -24,7 +24,6 @@ from unibayes.results import Problem
 
 _MOST_MODES = 8
 _MOST_LEFT_OUT = 0.01
-_FAR_HEAVIER = 10.0  # In log mass.
 _SPREADS = (1.0, 0.3, 0.03, 0.0)  # In standard deviations; the first that is usable is taken.
 _KEYS = tuple(f"modes/{x}" for x in ("loc", "root", "log_density", "log_mass"))
 
@@ -76,8 +75,11 @@ def find_modes_to_start_in(model: Model, context: Context) -> Modes | None:
     if (smooth := _smooth(model)) is None:
         return None
     (rng,) = context.generators(1, stream=SEARCH_STREAM)
-    found = search_modes(smooth.density, smooth.space, rng, given)
-    if found.has_one_basin or not (modes := _worth_a_start(found)):
+    known = None if context.starts is None else smooth.space.unconstrain(context.starts)
+    found = search_modes(smooth.density, smooth.space, rng, given, known=known)
+    if found.has_one_basin:
+        return None
+    if not (modes := found.summits[:1] if found.is_outweighed else found.weighty):
         return None
     if checkpoint is not None:
         columns = zip(*(dataclasses.astuple(mode) for mode in modes[:_MOST_MODES]), strict=True)
@@ -97,16 +99,6 @@ def _smooth(model: Model) -> Smooth | None:
         if space.size:
             return Smooth(marginal, space, native_compiler().compile(marginal.model))
     return None
-
-
-def _worth_a_start(found: Landscape) -> list[Mode]:
-    """An ascent that never came to rest may still have seen far more mass than any that did.
-
-    Then the modes are a distraction, as they are in the neck of a funnel.
-    """
-    modes = found.weighty
-    is_outweighed = modes and found.summits[0].log_mass > modes[0].log_mass + _FAR_HEAVIER
-    return found.summits[:1] if is_outweighed else modes
 
 
 def _doubts(found: Landscape, modes: list[Mode]) -> Iterator[Problem]:

@@ -11,26 +11,37 @@ from unibayes.engine import Backend, Context, Draws
 from unibayes.errors import InferenceError
 from unibayes.language import Model
 from unibayes.passes.reparameterize import Reparameterized
-from unibayes.passes.rewrite import Rewrite
+from unibayes.passes.rewrite import Rewrite, Values
 from unibayes.results import Problem
 
 _RESTORING_STREAM = 8
 
 
-def with_starts_carried(change: Reparameterized, chains: int, context: Context) -> Context:
-    """A context for `change.model`, in which each latent that has an init starts exactly there."""
+def with_starts_carried(
+    change: Reparameterized, chains: int, context: Context, visited: Values | None = None
+) -> Context:
+    """A context for `change.model`, in which each latent that has an init starts exactly there.
+
+    The others start at some of the `visited` points, if there are any.
+    """
     given = given_starts(change.original, context.init)
     kept = {latent.name for latent in change.model.latents}
-    if given.keys() <= kept:
+    if visited is None and given.keys() <= kept:
         return context
     init = {name: value for name, value in given.items() if name in kept}
     rngs = context.generators(chains)
-    points = change.restore(Starts(change.model).draw(rngs, init), chains, rngs[0])
-    points |= {name: np.repeat(value[None], chains, 0) for name, value in given.items()}
-    columns = Settings(change.original, points, chains).evaluate_all(list(change.inverses.values()))
-    return dataclasses.replace(
-        context, init=init, starts=dict(zip(change.inverses, columns, strict=True))
-    )
+    if visited is None:
+        starts = Starts(change.model).draw(rngs, init)
+    else:
+        count = len(next(iter(visited.values())))
+        rows = (rngs[0].integers(count) + np.arange(chains) * count // chains) % count
+        starts = {name: x[rows] for name, x in visited.items()}
+    exact = {name: np.repeat(value[None], chains, 0) for name, value in given.items()}
+    starts |= {name: exact[name] for name in init}
+    if not given.keys() <= kept:
+        points = change.restore(starts, chains, rngs[0]) | exact
+        starts = change.carry(Settings(change.original, points, chains))
+    return dataclasses.replace(context, init=init, starts=starts)
 
 
 def restored(rewrite: Rewrite, draws: Draws, context: Context) -> Draws:

@@ -4,12 +4,12 @@ from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 
 from unibayes import graph
-from unibayes.density import Term, unused_name
+from unibayes.density import Settings, Term, unused_name
 from unibayes.density.lowering import range_of
 from unibayes.density.noncentered import Noncentered
 from unibayes.graph import Expr
 from unibayes.language import Deterministic, Factor, Latent, Model, Site
-from unibayes.passes.rewrite import Formulas, Rewrite
+from unibayes.passes.rewrite import Formulas, Rewrite, Values
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -48,6 +48,12 @@ class Reparameterized(Rewrite):
     def identity(cls, original: Model, model: Model | None = None) -> "Reparameterized":
         """No change of variables, though `model` may write the same density another way."""
         return cls.of(original, model or original, {}, {}, graph.constant(0.0))
+
+    def carry(self, settings: Settings) -> Values:
+        """The latents of `model`, at settings of the original's."""
+        at = Settings(self.original, settings.values, settings.count)
+        columns = at.evaluate_all(list(self.inverses.values()))
+        return dict(zip(self.inverses, columns, strict=True))
 
     def then(self, later: "Reparameterized") -> "Reparameterized":
         """This change followed by one of its own model."""

@@ -44,6 +44,10 @@ def sample(
     build = functools.partial(_build, new_chain, model, free, request, more)
     chains = list(map(build, starts, rngs))
     keeper = context.checkpoint and Keeper(context.checkpoint, context.seed, target, starts, chains)
+    if not keeper and context.paused is not None:
+        for chain, shorter in zip(chains, context.paused, strict=False):
+            chain.restore(shorter.snapshot(0))
+        context.paused[:] = chains
     elsewhere = functools.partial(_advance_a_copy, build, _SECONDS_IN_A_TASK)
 
     def advance(i: int) -> None:

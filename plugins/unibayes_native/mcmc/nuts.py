@@ -1,17 +1,14 @@
 """A chain of NUTS, and the schedule of its warm-up."""
 
-import sys
-
 import numpy as np
 
-from unibayes.engine import Context, Draws, Snapshot
+from unibayes.engine import Context, Draws
 from unibayes.engine.requests import NUTS
 from unibayes.language import Model
 from unibayes_native.mcmc.chain import Chain
 from unibayes_native.mcmc.driver import sample
 from unibayes_native.mcmc.metric import Metric, first_metric, fit_metric, step_cost
 from unibayes_native.mcmc.step_size import new_step, restart_average
-from unibayes_native.mcmc.thinning import transitions_per_draw
 from unibayes_native.mcmc.tree import STATISTICS, Workspace, transitions
 from unibayes_native.mcmc.windows import SHARE_OF_HISTORY, metric_updates
 from unibayes_native.target import Target
@@ -21,8 +18,6 @@ _ELEMENTS_IN_A_WINDOW = 2**24
 _SHARE_FOR_FITTING = 0.015
 # Until the metric is any good, deep trees buy little: (share of the warm-up, greatest depth).
 _EARLY_DEPTHS = ((0.05, 5), (0.15, 7))
-_STEPS, _DIVERGING = STATISTICS.index("n_steps"), STATISTICS.index("diverging")
-_USUAL_STEPS = 31.0
 _TYPES = {
     "tree_depth": np.int64,
     "n_steps": np.int64,
@@ -46,7 +41,6 @@ class NutsChain(Chain):
         self._metric = first_metric(out[1:])
         self._step = new_step(request.target_accept, max(target.size, 1), request.tune)
         self._updates = metric_updates(request.tune) if target.size else []
-        self._thinning = np.ones(1, dtype=np.int64)
         self._history = np.empty((0, 2 * target.size + 1))
         self._longest_window = int(
             np.clip(_ELEMENTS_IN_A_WINDOW / self._history.shape[1], *_WINDOWS)
@@ -67,11 +61,8 @@ class NutsChain(Chain):
         budget = max(int(nanoseconds / self._step_cost()), 1)
         while budget > 0 and self.done < self.total:
             before = self.done
-            if self.done >= self.tune and self._thinning[0] > 1:
-                self._advance_thinned(budget)
-            else:
-                self._advance_within_window(budget)
-            budget -= int(self._stats[before : self.done, _STEPS].sum())
+            self._advance_within_window(budget)
+            budget -= int(self._stats[before : self.done, STATISTICS.index("n_steps")].sum())
 
     def visited(self) -> tuple[np.ndarray, np.ndarray]:
         if not 0 < self.done <= self.tune:
@@ -90,7 +81,18 @@ class NutsChain(Chain):
             points = np.empty((end - done, self._history.shape[1] if is_recorded else 0))
         caps = (depth for share, depth in _EARLY_DEPTHS if end <= share * tune)
         max_depth = min(next(caps, self._max_depth), self._max_depth)
-        self.done += self._move(max_depth, budget, points, self._stats[done:end])
+        self.done += self._transitions(
+            self._program.address,
+            self._workspace,
+            self._metric,
+            self._step,
+            self._rng,
+            max_depth,
+            done < tune,
+            budget,
+            points,
+            self._stats[done:end],
+        )
         if is_recorded:
             window = min(int(SHARE_OF_HISTORY * end) + 1, self._longest_window)
             self._history = np.concatenate([self._history, points[: self.done - done]])[-window:]
@@ -98,41 +100,7 @@ class NutsChain(Chain):
                 self._refit_metric()
                 restart_average(self._step)
             if self.done == self._updates[-1]:
-                positions = self._history[:, : len(self._metric.scale)]
-                self._thinning[0] = transitions_per_draw(
-                    positions, self._steps(), self._step_cost()
-                )
                 self._history = self._history[:0].copy()
-
-    def _advance_thinned(self, budget: int) -> None:
-        """Whole draws only, so that they do not depend on where a slice ends."""
-        each = int(self._thinning[0])
-        count = int(np.clip(budget / (each * self._steps()), 1, self.total - self.done))
-        points = np.empty((count * each, self._positions.shape[1]))
-        stats = np.zeros((count, each, len(STATISTICS)))
-        self._move(self._max_depth, sys.maxsize, points, stats.reshape(len(points), -1))
-        stats[:, -1, _STEPS] = stats[:, :, _STEPS].sum(1)
-        stats[:, -1, _DIVERGING] = stats[:, :, _DIVERGING].max(1)
-        self._positions[self.done - self.tune :][:count] = points[each - 1 :: each]
-        self._stats[self.done :][:count] = stats[:, -1]
-        self.done += count
-
-    def _move(self, max_depth: int, budget: int, points: np.ndarray, stats: np.ndarray) -> int:
-        state = self._workspace, self._metric, self._step, self._rng
-        is_tuning = self.done < self.tune
-        return self._transitions(
-            self._program.address, *state, max_depth, is_tuning, budget, points, stats
-        )
-
-    def _steps(self) -> float:
-        """The leapfrog steps of a transition, lately in the warm-up."""
-        end = min(self.done, self.tune)
-        # A chain that was sent to an executor after its warm-up has left those rows behind.
-        return float(self._stats[end // 2 : end, _STEPS].mean()) or _USUAL_STEPS
-
-    def restore(self, snapshot: Snapshot) -> None:
-        # Checkpoints of format 1 come from chains that never thinned.
-        super().restore(snapshot._replace(state={"thinning": np.ones(1), **snapshot.state}))
 
     def _rows(self, since: int, done: int) -> dict[str, np.ndarray]:
         kept = slice(max(since - self.tune, 0), max(done - self.tune, 0))
@@ -140,8 +108,7 @@ class NutsChain(Chain):
 
     def _state(self) -> dict[str, np.ndarray]:
         point = {"x": self._workspace.x, "point": self._workspace.points[0]}
-        tuning = {"step": self._step, "history": self._history, "thinning": self._thinning}
-        return point | tuning | self._metric._asdict()
+        return point | {"step": self._step, "history": self._history} | self._metric._asdict()
 
     def _set_state(self, state: dict[str, np.ndarray]) -> None:
         self._history = state["history"]
@@ -155,8 +122,9 @@ class NutsChain(Chain):
         size = len(self._metric.scale)
         has_moved = np.diff(self._history[:, 0], prepend=np.nan) != 0
         points = self._history[has_moved]
+        steps = self._stats[self.done // 2 : self.done, STATISTICS.index("n_steps")].mean()
         # Not by `draws`, so that a longer run begins as a shorter one does.
-        outlook = self._steps() * self._step_cost() * (2 * self.tune - self.done)
+        outlook = steps * self._step_cost() * (2 * self.tune - self.done)
         with np.errstate(all="ignore"):
             self._metric = fit_metric(
                 points[:, :size],

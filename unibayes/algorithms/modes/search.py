@@ -26,15 +26,18 @@ SEARCH_STREAM = 7
 """The stream of a context's seeds that is kept for the search."""
 _STARTS = (16, 32, 64)  # In each wave.
 _CANDIDATES_PER_START, _THOROUGH_CANDIDATES = 8, 256
+_KNOWN_STARTS = 2
 _ROUNDS, _TOLERANCE = 100, 0.01
 _MORE_ROUNDS, _FINE_TOLERANCE = 200, 1e-5
 _ALONG_A_LINE = np.array([0.03, 0.1, 0.25, 0.5, 0.75, 0.9])
 _VALLEY = 0.5  # A fall in log density that a sampler crosses with ease.
 _FINDS_TO_CONFIRM = 3
 _LEAST_SHARE = 1e-3
+_FAR_HEAVIER = 10.0  # In log mass.
 _SAME_PLACE = 1.0  # In standard deviations.
-# Weighing takes cubic time. So many basins are weighed as this allows, and at least two.
-_MOST_COORDINATES, _WEIGHING_WORK, _MOST_WEIGHED = 1000, 5e7, 24
+# Weighing takes a gradient for each coordinate.
+# So many basins are weighed as this allows, and at least two.
+_MOST_COORDINATES, _WEIGHING_WORK, _MOST_WEIGHED = 1000, 3e4, 24
 
 
 @dataclass(frozen=True, eq=False)
@@ -52,7 +55,7 @@ class Landscape:
     def summits(self) -> list[Mode]:
         """The highest basins' tops, firm or not, with the heaviest first. Relabellings are one."""
         size = self.space.size
-        count = int(np.clip(_WEIGHING_WORK / size**3, 2, _MOST_WEIGHED))
+        count = int(np.clip(_WEIGHING_WORK / size**2, 2, _MOST_WEIGHED))
         found: list[Mode] = []
         with ONE_BLAS_THREAD:
             for i in range(min(count, len(self.finds)) if size <= _MOST_COORDINATES else 0):
@@ -76,13 +79,24 @@ class Landscape:
         return [x for x in modes if x.log_mass - modes[0].log_mass > math.log(_LEAST_SHARE)]
 
     @property
+    def is_outweighed(self) -> bool:
+        """Whether an ascent that never came to rest saw far more mass than any that did.
+
+        Then the modes are a distraction, as they are in the neck of a funnel.
+        """
+        modes = self.modes
+        return bool(modes) and self.summits[0].log_mass > modes[0].log_mass + _FAR_HEAVIER
+
+    @property
     def has_one_basin(self) -> bool:
         return len(self.finds) <= 1
 
     @property
     def is_complete(self) -> bool:
         """Whether it is unlikely that a mode as easy to reach as these was missed."""
-        return self.has_one_basin or all(x.finds >= _FINDS_TO_CONFIRM for x in self.weighty)
+        if self.has_one_basin or self.is_outweighed:
+            return True
+        return all(x.finds >= _FINDS_TO_CONFIRM for x in self.weighty)
 
     def _is_same(self, a: Mode, b: Mode) -> bool:
         if a.is_firm and np.linalg.norm(a.standardized(b.loc)) < _SAME_PLACE:
@@ -98,16 +112,21 @@ def search_modes(
     init: Mapping[str, Any] | None = None,
     *,
     thorough: bool = False,
+    known: np.ndarray | None = None,
 ) -> Landscape:
     """Search a density over the coordinates of `space`. Latents with an init start there.
 
     A `thorough` search picks its starts from far more points, and so finds narrower modes.
+    `known` has rows where chains have been, and the first of them are among the starts.
     """
     candidates = _THOROUGH_CANDIDATES if thorough else _CANDIDATES_PER_START
     ends, finds = Ends(np.empty((0, space.size)), np.empty(0), np.empty((0, space.size))), []
     for count in _STARTS:
         points = spread_points(space, candidates * count, rng, init)
-        new = ascend(density, _starts(density, points, count), _ROUNDS, _TOLERANCE)
+        starts = _starts(density, points, count)
+        if known is not None and not finds:
+            starts = np.vstack([starts, known[:_KNOWN_STARTS]])
+        new = ascend(density, starts, _ROUNDS, _TOLERANCE)
         ends = Ends(*map(np.concatenate, zip(ends, new, strict=True)))
         ends, finds = _merge(density, ends, [*finds, *[1] * len(new.x)])
         if len(finds) > 1:  # Some may only have stopped short, in a valley that curves.

@@ -1,6 +1,6 @@
 """Effects: a standard latent z that the model uses only as x = loc + scale z, or loc + L z."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -8,8 +8,11 @@ import numpy as np
 
 from unibayes import graph
 from unibayes import math as m
-from unibayes.graph import Expr, Value
+from unibayes.graph import Expr
 from unibayes.language import Latent
+from unibayes.passes.whitening.links import Link
+
+_TINY = 1e-30
 
 
 class Quadratic(NamedTuple):
@@ -19,7 +22,9 @@ class Quadratic(NamedTuple):
     slope: np.ndarray
     """At the centre."""
     information: np.ndarray
-    """Minus the second derivative: of each element, or a matrix for each block."""
+    """Minus the second derivative: of each element, each block, or every pair of elements."""
+    links: Mapping[str, Link]
+    """How the slope changes with other latents, by their names."""
 
 
 class Change(NamedTuple):
@@ -68,9 +73,11 @@ class Effect:
     loc: Expr
     scale: Expr
 
-    def whiten(self, w: Expr, quadratic: Quadratic, gain: Value) -> Change:
-        """`gain` multiplies the quadratic."""
-        centre, slope, information = quadratic
+    def whiten(self, w: Expr, quadratic: Quadratic, slope: Expr, gain: Expr) -> Change:
+        """`slope` is the quadratic's with its links, and `gain` multiplies the whole."""
+        centre, information = quadratic.centre, quadratic.information
+        if information.ndim > self.scale.ndim:
+            return self._whiten_together(w, quadratic, slope, gain)
         precision = 1 + information * (gain * self.scale**2)
         shift = gain * self.scale * (slope - information * (self.loc - centre)) / precision
         root = m.sqrt(precision)
@@ -78,27 +85,41 @@ class Effect:
         inverse = (self.latent.value - shift) * root
         return Change(z, inverse, self.latent.prior._log_density(z).sum(), -m.log(root).sum())
 
+    def _whiten_together(self, w: Expr, quadratic: Quadratic, slope: Expr, gain: Expr) -> Change:
+        """For elements that the data tie to one another, as they do the weights of a basis."""
+        size, z = w.size, self.latent.value
+        information, scale = quadratic.information.reshape(size, size), self.scale.reshape(size)
+        scale = m.where(abs(scale) > _TINY, scale, 0)  # Subnormal products are very slow.
+        precision = np.eye(size) + (gain * scale)[:, None] * information * scale
+        at_loc = slope.reshape(size) - information @ (self.loc - quadratic.centre).reshape(size)
+        columns = (x.reshape(size, 1) for x in (gain * scale * at_loc, w, z))
+        return self._change(*_by_cholesky(precision, *columns), lambda x: x.reshape(z.shape))
+
+    def _change(self, z: Expr, w: Expr, log_jacobian: Expr, undo: Callable[[Expr], Expr]) -> Change:
+        return Change(undo(z), undo(w), self.latent.prior._log_density(undo(z)).sum(), log_jacobian)
+
 
 @dataclass(frozen=True, eq=False)
 class Blocks(Effect):
-    """x = loc + scale (L z) for each row z, as for correlated slopes or a Gaussian process.
-
-    With P = 1 + L' I L = C C', the coordinates give z = C'⁻¹ (C⁻¹ L' (slope at loc) + w).
-    """
+    """x = loc + scale (L z) for each row z, as for correlated slopes or a Gaussian process."""
 
     factor: Expr
     rows: Layout
     """From the shape of the latent to rows."""
 
-    def whiten(self, w: Expr, quadratic: Quadratic, gain: Value) -> Change:
-        centre, slope, information = map(graph.constant, quadratic)
+    def whiten(self, w: Expr, quadratic: Quadratic, slope: Expr, gain: Expr) -> Change:
+        centre, information = map(graph.constant, (quadratic.centre, quadratic.information))
         factor = self.scale[..., None] * self.factor
-        root = m.cholesky(np.eye(len(self.factor)) + gain * (factor.mT @ (information @ factor)))
+        precision = np.eye(len(self.factor)) + gain * (factor.mT @ (information @ factor))
         at_loc = slope[..., None] - information @ (self.loc - centre)[..., None]
-        pull = m.solve_triangular(root, gain * (factor.mT @ at_loc))
-        z = m.solve_triangular(root.mT, pull + self.rows.apply(w)[..., None], lower=False)
-        inverse = root.mT @ self.rows.apply(self.latent.value)[..., None] - pull
-        z, inverse = (self.rows.undo(x.reshape(self.loc.shape)) for x in (z, inverse))
-        return Change(
-            z, inverse, self.latent.prior._log_density(z).sum(), -m.log(m.diag(root)).sum()
-        )
+        columns = (self.rows.apply(x)[..., None] for x in (w, self.latent.value))
+        parts = _by_cholesky(precision, gain * (factor.mT @ at_loc), *columns)
+        return self._change(*parts, lambda x: self.rows.undo(x.reshape(self.loc.shape)))
+
+
+def _by_cholesky(precision: Expr, slope: Expr, w: Expr, z: Expr) -> tuple[Expr, Expr, Expr]:
+    """z from w, w from z, and the log Jacobian. With P = C C', z = C'⁻¹ (C⁻¹ slope + w)."""
+    root = m.cholesky(precision)
+    pull = m.solve_triangular(root, slope)
+    value = m.solve_triangular(root.mT, pull + w, lower=False)
+    return value, root.mT @ z - pull, -m.log(m.diag(root)).sum()

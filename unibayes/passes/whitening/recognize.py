@@ -1,31 +1,53 @@
 """Read a model's hierarchies off its graph, however they were written."""
 
 from collections import defaultdict
+from collections.abc import Collection, Mapping
+from typing import NamedTuple
 
 import numpy as np
 
 from unibayes import graph
-from unibayes.dist import LogNormal, MvNormal
+from unibayes.dist import LogNormal, MvNormal, supports
 from unibayes.dist.real import LocationScale
 from unibayes.graph import Expr, as_expr
-from unibayes.language import Deterministic, Latent, Model, Outcome
+from unibayes.language import Deterministic, Factor, Latent, Model, Outcome
 from unibayes.passes.reparameterize import Reparameterized, noncenter
-from unibayes.passes.whitening.effects import Blocks, Effect, Layout
+from unibayes.passes.whitening.effects import Blocks, Effect, Layout, Quadratic
 from unibayes.passes.whitening.series import Series, is_series
 
 _VIEWS = ("reshape", "transpose")
 _LARGEST_BLOCK = 300
+_MOST_OTHERS = 16
+
+
+class Level(NamedTuple):
+    """An effect, and what its coordinates may depend on besides its own loc and scale."""
+
+    effect: Effect | Series
+    unit: Expr
+    """The variance of the noise, if what the data say of the effect goes as its inverse; else 1."""
+    others: Mapping[str, Expr]
+    """Latents, or their effects, that may pull on it."""
+
+    def slope(self, quadratic: Quadratic) -> Expr:
+        slope = graph.constant(quadratic.slope)
+        for name, link in quadratic.links.items():
+            pull = link.pull(self.others[name]).reshape(self.effect.node.shape)
+            slope += self.effect.layout.undo(pull)
+        return slope
 
 
 def standardize(model: Model) -> Reparameterized:
     """The model's density alone, with every hierarchy that the user left to us non-centred."""
     change = noncenter(model, [latent for latent in model.latents if _has_unknown_scale(latent)])
-    bare = change.model.with_sites(
+    sites = [
         site
         for site in change.model.sites
         if not isinstance(site, Deterministic)
         and not (isinstance(site, Outcome) and site.value is None)
-    )
+    ]
+    # A whitened latent may come to depend on one that was declared after its outcome.
+    bare = change.model.with_sites(sorted(sites, key=lambda x: isinstance(x, Outcome | Factor)))
     return change.then(Reparameterized.identity(change.model, _scale_before_indexing(bare)))
 
 
@@ -38,11 +60,32 @@ def effect_of(model: Model, latent: Latent) -> Effect | Series | None:
     return _Walk(model, latent).effect() if _is_standard(latent) else None
 
 
-def noise_scale(model: Model, latent: Latent) -> Expr | None:
-    """The one unknown scale of the noise, if the latent reaches the density only through it.
+def level_of(model: Model, latent: Latent, done: Collection[str]) -> Level | None:
+    """The effects that are `done` have had their turn, and so do not pull on this one."""
+    if (effect := effect_of(model, latent)) is None:
+        return None
+    # A prior may read only earlier latents, and that must hold once this one is substituted.
+    is_read = [latent.value in set(graph.variables(x.expressions())) for x in model.latents]
+    earlier = model.latents[: is_read.index(True)] if any(is_read) else model.latents
+    allowed, others = {x.value for x in earlier if x is not latent}, {}
+    for other in earlier:
+        if len(others) < _MOST_OTHERS and other.name not in done and _can_pull(other):
+            node = its.node if (its := effect_of(model, other)) else other.value
+            if allowed.issuperset(graph.variables([node])):
+                others[other.name] = node
+    noise = _noise_scale(model, latent)
+    return Level(effect, graph.constant(1.0) if noise is None else noise**2, others)
 
-    What the data say of the latent then goes as one over its square.
-    """
+
+def _can_pull(latent: Latent) -> bool:
+    """A scale acts far from linearly, and may have a long tail."""
+    support = latent.prior.support
+    element = support.element if isinstance(support, supports.Vectors) else support
+    return element == supports.REAL and latent.value.size > 0
+
+
+def _noise_scale(model: Model, latent: Latent) -> Expr | None:
+    """The one unknown scale of the noise, if the latent reaches the density only through it."""
     users = [x for x in model.sites if latent.value in set(graph.variables(x.expressions()))]
     if len(users) != 1 or not isinstance(outcome := users[0], Outcome):
         return None

@@ -18,7 +18,7 @@ from unibayes import graph
 from unibayes import math as m
 from unibayes.dist import Markov
 from unibayes.dist.real import LocationScale
-from unibayes.graph import Expr, Value, as_expr
+from unibayes.graph import Expr, as_expr
 from unibayes.language import Latent
 from unibayes.passes.whitening.effects import Change, Layout, Quadratic
 
@@ -38,9 +38,9 @@ class Series:
     def node(self) -> Expr:
         return self.latent.value
 
-    def whiten(self, w: Expr, quadratic: Quadratic, gain: Value) -> Change:
+    def whiten(self, w: Expr, quadratic: Quadratic, slope: Expr, gain: Expr) -> Change:
         prior, centre = self._prior, graph.constant(quadratic.centre)
-        filtered = [centre, *self._filter(quadratic, gain)]
+        filtered = [centre, *self._filter(centre, gain * quadratic.information, gain * slope)]
 
         def conditional(carries: Exprs, rows: Exprs) -> tuple[Expr, Expr, Expr, Expr]:
             *xs, _, centre, information, slope = rows
@@ -72,7 +72,7 @@ class Series:
         log_scale = m.log(scale).sum()
         return Change(x, inverse, log_z.sum() - log_scale, log_scale + m.log(width).sum())
 
-    def _filter(self, quadratic: Quadratic, gain: Value) -> Exprs:
+    def _filter(self, centre: Expr, information: Expr, slope: Expr) -> Exprs:
         """J and h."""
         prior, length = self._prior, len(self.node)
         count = len(prior._xs)
@@ -91,12 +91,10 @@ class Series:
             ]
             return now, now
 
-        centre = graph.constant(quadratic.centre)
         rows = [*prior._xs, *map(_next_rows, prior._xs), centre]
         _, (loc, scale, phi) = graph.scan(linearize, prior._init, rows, length)
-        own = [as_expr(gain) * quadratic.information, as_expr(gain) * quadratic.slope]
         nothing = [graph.constant(np.zeros(self.node.shape[1:]))] * 2
-        rows = [*own, loc - _next_rows(centre), scale, phi]
+        rows = [information, slope, loc - _next_rows(centre), scale, phi]
         return graph.scan(look_back, nothing, rows, length, reverse=True)[1]
 
     @property
