@@ -1,10 +1,12 @@
 """The NumPyro back end: a real NumPyro model, sampled by NumPyro's own NUTS."""
 
+import functools
 from collections.abc import Callable, Mapping
 
 import numpy as np
 
 from unibayes.extend import (
+    API_VERSION,
     NUTS,
     Gibbs,
     LogDensity,
@@ -19,7 +21,9 @@ from unibayes.extend import (
     version,
 )
 
-__all__ = ["unibayes_backends"]
+__all__ = ["unibayes_backends", "unibayes_importers"]
+
+_REMEDY = "Install the extra unibayes[numpyro]: in a clone, pip install '.[numpyro]'."
 
 
 def _refuse_gibbs(model: Model, request: Gibbs) -> str | None:
@@ -62,9 +66,26 @@ class NumPyro(MethodTable):
         return Translation(model)
 
 
+class FromNumPyro:
+    """Imports a model function with its arguments, which only `ub.from_numpyro` can tell from any
+    other function."""
+
+    name, api_version = "numpyro", API_VERSION
+
+    def accepts(self, source: object) -> bool:
+        return False
+
+    def convert(self, source: functools.partial[object], *, to_predict: bool = False) -> Model:
+        from unibayes_numpyro.from_numpyro.model import import_model
+
+        return import_model(source)
+
+
 @hookimpl
 def unibayes_backends() -> list[NumPyro | Unavailable]:
-    if not is_installed("numpyro"):
-        remedy = "Install the extra unibayes[numpyro]: in a clone, pip install '.[numpyro]'."
-        return [Unavailable("numpyro", remedy)]
-    return [NumPyro()]
+    return [NumPyro() if is_installed("numpyro") else Unavailable("numpyro", _REMEDY)]
+
+
+@hookimpl
+def unibayes_importers() -> list[FromNumPyro | Unavailable]:
+    return [FromNumPyro() if is_installed("numpyro") else Unavailable("numpyro", _REMEDY)]

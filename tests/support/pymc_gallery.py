@@ -412,7 +412,7 @@ def change_point():
     pm.Poisson("y", rate, observed=d.counts)
 
 
-@example("Markov")
+@example("RandomWalk")
 def stochastic_volatility():
     start = pm.Normal.dist(0, 1)
     h = pm.GaussianRandomWalk("h", sigma=pm.Exponential("step", 10), init_dist=start, dims="row")
@@ -425,14 +425,14 @@ def heavy_tailed_walks():
     pm.RandomWalk("w", init_dist=pm.Normal.dist(), innovation_dist=steps, shape=(2, 5))
 
 
-@example("Markov")
+@example("Translated")
 def vector_walk():
     start = pm.MvNormal.dist(np.zeros(3), np.eye(3))
     cov = pt.diag(pm.HalfNormal("v", shape=3))
     pm.MvGaussianRandomWalk("y", mu=np.zeros(3), cov=cov, init_dist=start, observed=d.Y)
 
 
-@example("Markov")
+@example("AR")
 def autoregression():
     rho, start = pm.Normal("rho", 0, 0.5, shape=3), pm.Normal.dist(0, 5)
     pm.AR("y", rho, pm.HalfNormal("s"), constant=True, init_dist=start, observed=d.y)

@@ -9,7 +9,7 @@ from unibayes.importing.draft import Draft, naming_failures, until_verified
 from unibayes.importing.functions import apply, choose
 from unibayes.importing.links import with_link
 from unibayes.importing.loops import scan
-from unibayes.importing.series import as_markov, lagged
+from unibayes.importing.series import as_markov
 from unibayes.importing.translated import Translated
 
 __all__ = [
@@ -20,7 +20,6 @@ __all__ = [
     "arrays",
     "as_markov",
     "choose",
-    "lagged",
     "naming_failures",
     "priors",
     "scan",

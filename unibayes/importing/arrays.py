@@ -179,6 +179,10 @@ def updated(x: Value, positions: Value, values: Value, *, add: bool) -> Expr:
             return total if is_number(x, 0) else x + total
         hits = graph.scatter(as_expr(np.ones(len(places))), places, x.size).reshape(x.shape)
         return m.where(hits > 0, total / hits, x)
+    if x.is_known:  # What is overwritten is often NaN, which would count as a gap in the data.
+        kept = np.array(x, dtype=float)
+        kept.flat[positions] = 0
+        x = as_expr(kept)
     row = math.prod(x.shape[1:])
     if x.ndim and (np.diff(positions) == 1).all() and not (positions[0] % row or len(values) % row):
         start, stop = positions[0] // row, positions[-1] // row + 1

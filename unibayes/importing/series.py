@@ -6,17 +6,14 @@ import numpy as np
 
 from unibayes import graph
 from unibayes.dist import Distribution, Markov
-from unibayes.graph import Expr, Value, as_expr
-
-
-def lagged(series: Expr, first: Value = 0.0) -> Expr:
-    """Each row's predecessor, in the form that `as_markov` knows."""
-    start = graph.broadcast(as_expr(first), series.shape[1:])
-    return graph.concatenate([start[None], series[:-1]], 0)
+from unibayes.graph import Expr, as_expr
 
 
 def as_markov(d: Distribution, value: Expr) -> Markov | None:
-    """None unless `value` reaches the parameters of `d` row by row, and only through lags."""
+    """None unless `value` reaches the parameters of `d` row by row, and only through lags.
+
+    A lag is what `loops.scan` makes of a carry: a first row, joined to all rows but the last.
+    """
     constraints = d._constraints()
     if constraints.keys() != d.parameters.keys() or value.ndim == len(d.event_shape):
         return None

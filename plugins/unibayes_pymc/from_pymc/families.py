@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 from pytensor.graph.basic import Variable
 
-from unibayes.extend import Expr, ModelError, UnsupportedError, dist, graph, importing
+from unibayes.extend import Expr, ModelError, UnsupportedError, dist, importing
 from unibayes.extend import math as m
 from unibayes_pymc.from_pymc.operations import name_of
 from unibayes_pymc.from_pymc.reader import Reader
@@ -204,51 +204,23 @@ def _untruncated(d: dist.Distribution) -> dist.Distribution:
     return d.d if isinstance(d, dist.Truncated) and d.support.is_discrete else d
 
 
-def _series(f: Families, rv: Any, start: Family, count: int, step: Callable[..., Any]) -> Family:
-    """`count` values from `start`, and then from `step(series)`, which is of the same family."""
-    series = graph.variable("series", f.read(rv).shape)
-    if start is None or series.ndim != 1 + len(start.event_shape) or len(series) <= count:
-        return None
-    later = step(series)
-    if type(later) is not type(start) or later.parameters.keys() != start.parameters.keys():
-        return None
-    arguments = {}
-    for key, first in start.parameters.items():
-        event = first.shape[first.ndim - (key != "df") * len(start.event_shape) :]
-        event = first.shape[-2:] if start.event_shape and key not in ("df", "loc") else event
-        is_first = (np.arange(len(series)) < count).reshape(-1, *[1] * len(event))
-        first = arrays.broadcast(first, (count, *event))
-        padded = first[np.minimum(np.arange(len(series)), count - 1)] if count > 1 else first
-        arguments[key] = importing.apply("where", is_first, padded, later.parameters[key])
-    return importing.as_markov(type(start)(**arguments), series)
-
-
 def _random_walk(f: Families, rv: Any, init: Any, innovation: Any, steps: Any) -> Family:
-    noise = f.of(innovation)
-    if noise is None or "loc" not in noise.parameters or isinstance(noise, dist.LogNormal):
+    """Our series run along the first axis and PyMC's along the last, so a batch is translated."""
+    first, step = f.of(init), f.of(innovation)
+    if not (isinstance(first, dist.Normal) and isinstance(step, dist.Normal)):
         return None
-    if np.prod(noise.batch_shape) > 1:
+    if f.read(rv).ndim > 1 or step.batch_shape:
         return None
-
-    def step(series: Expr) -> dist.Distribution:
-        loc = importing.apply("add", importing.lagged(series), noise.parameters["loc"])
-        return type(noise)(**noise.parameters | {"loc": loc})
-
-    return _series(f, rv, f.of(init), 1, step)
+    return dist.RandomWalk(step.scale, drift=step.loc, init=first)
 
 
 def _autoregression(f: Families, rv: Any, rhos: Any, sigma: Any, init: Any, *_: Any) -> Family:
-    op = rv.owner.op
-
-    def step(series: Expr) -> dist.Distribution:
-        coefficients = graph.as_expr(f.value(rhos, 1))
-        loc = coefficients[0] if op.constant_term else np.zeros(())
-        for i in range(op.ar_order):
-            series = importing.lagged(series)
-            loc = importing.apply("add", loc, coefficients[i + op.constant_term] * series)
-        return dist.Normal(loc, f.value(sigma))
-
-    return _series(f, rv, f.of(init), op.ar_order, step)
+    first, coefficients, loc = f.of(init), f.value(rhos, 1), 0.0
+    if f.read(rv).ndim > 1 or not isinstance(first, dist.Normal) or first.batch_shape:
+        return None
+    if rv.owner.op.constant_term:
+        coefficients, loc = coefficients[1:], coefficients[0] / (1 - coefficients[1:].sum())
+    return dist.AR(coefficients, f.value(sigma), loc=loc, init=first)
 
 
 def _garch(f: Families, rv: Any, *inputs: Any) -> Family:

@@ -232,7 +232,7 @@ class _Import:
     ) -> dist.Distribution:
         read, conditional = self._read, self._conditionals[rv]
         return importing.Translated(
-            name_of(rv.owner.op).strip("_").removesuffix("RV"),
+            type(rv.owner.op).__name__.strip("_").removesuffix("RV"),
             value,
             conditional.log_density(rv, read, value),
             support,

@@ -21,10 +21,12 @@ Rule = Callable[..., Any]
 def name_of(op: Any) -> str:
     """An elementwise or a batched operation goes by the name of the one that it repeats."""
     inner = op.scalar_op if type(op).__name__ == "Elemwise" else getattr(op, "core_op", op)
-    name = type(inner).__name__
+    name, module = type(inner).__name__, type(inner).__module__
+    if not module.startswith(("pytensor.", "pymc.", "abc")):
+        return f"{module}.{name}"
     if name in ("CAReduce", "FixedOpCAReduce"):
         return _REDUCTIONS.get(type(inner.scalar_op).__name__, name)
-    return "SparseDot" if name == "Dot" and "sparse" in type(inner).__module__ else name
+    return "SparseDot" if name == "Dot" and "sparse" in module else name
 
 
 def _core(node: Apply) -> Any:
@@ -61,7 +63,7 @@ def _checked(node: Apply, x: Value, *conditions: Value) -> Value:
 _UNCHANGED = (
     "Identity ViewOp DeepCopyOp OutputGuard SpecifyShape SpecifyAssumptions CpuContiguous Print "
     "TensorFromScalar ScalarFromTensor ZeroGrad DisconnectedGrad UndefinedGrad GradClip GradScale "
-    "Assert CheckAndRaise"
+    "Assert CheckAndRaise unibayes_pymc.operations._Detach"
 )
 VIEWS: dict[str, Rule] = {
     **dict.fromkeys(_UNCHANGED.split(), lambda node, x, *_: x),
