@@ -1,10 +1,9 @@
 """How the data of a prediction stand to the data that were fitted."""
 
 import dataclasses
-from collections.abc import Collection, Mapping
+from collections.abc import Collection
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 
@@ -18,12 +17,10 @@ from unibayes.results import Fit
 
 def stored(fit: Fit, group: str) -> dict[str, np.ndarray]:
     """The arrays of a group, which the fit may lack."""
-    return {name: array.values for name, array in labelled(fit, group).items()}
-
-
-def labelled(fit: Fit, group: str) -> Mapping[str, Any]:
-    """The same arrays, with their labels."""
-    return results.group(fit, group).data_vars if results.has_group(fit, group) else {}
+    if not results.has_group(fit, group):
+        return {}
+    data = results.group(fit, group)
+    return {name: data.variables[name].values for name in data.data_vars}
 
 
 @dataclass(frozen=True)
