@@ -38,6 +38,7 @@ from unibayes.engine.requests import ABC, NUTS, SMC, Gibbs, Metropolis
 from unibayes.errors import DataError, InferenceError, ModelError, UnsupportedError
 from unibayes.graph import Expr
 from unibayes.language import Deterministic, Factor, Latent, Model, Outcome
+from unibayes.language.importers import Importer
 from unibayes.passes.reparameterize import reparameterize
 from unibayes.results import Problem, version
 
@@ -56,6 +57,7 @@ __all__ = [
     "Expr",
     "Factor",
     "Gibbs",
+    "Importer",
     "InferenceError",
     "Latent",
     "LogDensity",

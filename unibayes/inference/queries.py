@@ -25,7 +25,8 @@ def log_density(model: Model, point: Mapping[str, Any], *, backend: str = "nativ
     >>> round(ub.log_density(coin(), {"p": 0.5}), 4)
     -2.6047
     """
-    value = float(REGISTRY.get(backend).log_density(model, as_point(require_model(model), point)))
+    model = require_model(model)
+    value = float(REGISTRY.get(backend).log_density(model, as_point(model, point)))
     return -np.inf if np.isnan(value) else value
 
 
@@ -43,7 +44,7 @@ def export(model: Model, backend: str) -> Any:
             f"The back end {backend!r} has no model of its own to export. "
             f"These installed back ends have: {', '.join(able) or 'none'}."
         )
-    require_likelihood(require_model(model), "ub.export")
+    require_likelihood(model := require_model(model), "ub.export")
     return engine.export(model)
 
 

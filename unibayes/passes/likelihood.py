@@ -11,6 +11,7 @@ from unibayes.dist.supports import Interval, Support
 from unibayes.errors import UnsupportedError
 from unibayes.graph import Shape, Value
 from unibayes.language import Factor, Latent, Model, Site
+from unibayes.language.importers import require_known_roles
 from unibayes.passes.conjugacy.elements import used_by
 from unibayes.passes.marginalize import Marginal, eliminate
 
@@ -58,6 +59,7 @@ def likelihood_model(model: Model, random: tuple[str, ...]) -> Model:
 
 def without_priors(model: Model, kept: Collection[str]) -> Model:
     """The model without its prior factors, and without the priors of latents not in `kept`."""
+    require_known_roles(model, "A fit by likelihood")
     effects, sites = [model.latent(name) for name in kept], list[Site]()
     for site in model.sites:
         if isinstance(site, Factor) and not site.likelihood:

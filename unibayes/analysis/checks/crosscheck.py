@@ -69,7 +69,7 @@ def crosscheck(
             "ub.agreement compares any two fits."
         )
     seed = resolve_seed(seed)
-    fits, notes = _fit_all(require_model(model), method, names, seed, options)
+    fits, notes = _fit_all(model := require_model(model), method, names, seed, options)
     points = _shared_points(model, fits, np.random.default_rng(seed))
     densities = {
         name: np.array([log_density(model, p, backend=name) for p in points]) for name in names

@@ -101,7 +101,7 @@ def replicate(
     """
     import pandas as pd
 
-    require_data_to_simulate(require_model(model))
+    require_data_to_simulate(model := require_model(model))
     if not callable(procedure):
         raise ModelError(f"A function of the outcomes is needed, not {procedure!r}.")
     count, seed = as_count("replicates", replicates, 2), resolve_seed(seed)

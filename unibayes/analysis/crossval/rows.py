@@ -14,6 +14,7 @@ from unibayes.errors import ModelError, UnsupportedError, suggest
 from unibayes.graph import Expr, Shape
 from unibayes.graph.axes import row_operands
 from unibayes.language import Factor, Model, Outcome
+from unibayes.language.importers import require_known_roles
 from unibayes.passes.hold_out import hold_out
 from unibayes.passes.marginalize import whole_model
 
@@ -58,6 +59,7 @@ class Rows:
     def __init__(self, model: Model, outcome: str | None = None) -> None:
         self.given, model = model, whole_model(model)
         require_likelihood(model, "Cross-validation")
+        require_known_roles(model, "Cross-validation")
         sites: list[Outcome | Factor] = [*model.observed]
         sites += [factor for factor in model.factors if factor.likelihood]
         names = [site.name for site in sites]

@@ -10,6 +10,7 @@ from unibayes.analysis.evidence.methods import METHODS, Job, estimate
 from unibayes.engine import REGISTRY, resolve_seed
 from unibayes.errors import ModelError, UnsupportedError, suggest
 from unibayes.language import Model, require_model
+from unibayes.language.importers import require_known_roles
 from unibayes.results import Fit, Verdict
 
 
@@ -95,6 +96,7 @@ def evidence(
 
 
 def evidence_of(job: Job, method: str) -> Evidence:
+    require_known_roles(job.model, "The evidence")
     found, basis = estimate(job, method), Basis.of(job.model)
     if not found.log_evidence < math.inf and not found.faults:
         found = found.adding(faults=["The density has no finite integral. Use proper priors."])

@@ -39,7 +39,7 @@ def responsibilities(model: Model, fit: Fit, name: str | None = None) -> Any:
         name: a `Mixture` outcome or a discrete latent; needed only if there are several.
     """
     posterior = results.group(fit, "posterior")
-    recalled = recall(require_model(model), fit)
+    recalled = recall(require_model(model, to_predict=True), fit)
     model, rows = recalled.model, NewRows(recalled)
     require_independent(rows, with_values=True)
     site = _site(model, name)

@@ -101,6 +101,7 @@ def report(
     import jinja2
 
     attrs = results.attributes(fit)
+    model = None if model is None else require_model(model)
     _check(fit, path, model, comparison)
     _require("crosscheck", crosscheck, CrossCheck, "crosscheck")
     _require("evidence", evidence, Verdict, "evidence")
@@ -144,7 +145,7 @@ def _check(fit: Fit, path: Any, model: Any, comparison: Any) -> None:
     if not isinstance(path, str | os.PathLike) or Path(path).is_dir():
         raise ModelError(f"`path` must name a file to write, such as 'report.html', not {path!r}.")
     if model is not None:
-        results.require_fit_of(require_model(model), fit)
+        results.require_fit_of(model, fit)
     if comparison is not None:
         require_comparison(comparison)
 

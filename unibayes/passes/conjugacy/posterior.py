@@ -121,7 +121,7 @@ def conjugate(model: Model) -> Posterior:
     >>> ub.conjugate(coin()).posterior["p"]
     Beta(8, 14)
     """
-    require_likelihood(require_model(model), "An exact posterior")
+    require_likelihood(model := require_model(model), "An exact posterior")
     try:
         return Posterior(model)
     except UnsupportedError as error:
