@@ -84,6 +84,18 @@ def _poisson(d: dist.Poisson, lower: Lowering) -> Family:
     )
 
 
+def _multinomial(d: dist.Multinomial, lower: Lowering) -> Family:
+    kind, arguments = _by_table(d, lower)
+    return Family(kind, arguments | {"p": _held_at_zero(d.p, lower)})
+
+
+def _held_at_zero(shares: Any, lower: Lowering) -> Any:
+    """At a share of exactly zero, PyMC's gradient is NaN. A latent simplex has none."""
+    if graph.numbers_of(shares) is not None or shares.op == "variable":
+        return lower(shares)
+    return lower(graph.apply("where", shares == 0, graph.apply("detach", shares), shares))
+
+
 def _negative_binomial(d: dist.NegativeBinomial, lower: Lowering) -> Family | None:
     dispersion = graph.numbers_of(d.dispersion)
     return (
@@ -129,8 +141,9 @@ def _mixture(d: dist.Mixture, lower: Lowering) -> Family | None:
     if is_list and len(families) == 1:  # PyMC would read a list of one as a batch of components.
         return families[0]
     components = [kind.dist(**arguments) for kind, arguments in families]
+    weights = _held_at_zero(d.weights, lower)
     return Family(
-        pm.Mixture, {"w": lower(d.weights), "comp_dists": components if is_list else components[0]}
+        pm.Mixture, {"w": weights, "comp_dists": components if is_list else components[0]}
     )
 
 
@@ -138,6 +151,7 @@ _SPECIAL: dict[type, Callable[[Any, Lowering], Family | None]] = {
     dist.Bernoulli: lambda d, lower: _by_table(d, lower) if d.probits is None else None,
     dist.Binomial: _binomial,
     dist.Poisson: _poisson,
+    dist.Multinomial: _multinomial,
     dist.NegativeBinomial: _negative_binomial,
     dist.Flat: _flat,
     dist.Truncated: _truncated,

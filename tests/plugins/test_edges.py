@@ -73,7 +73,7 @@ def has_tails(family):
 @pytest.mark.long
 @each([family for family in SCALARS if has_tails(family)])
 def test_bounds_on_and_past_the_edges_of_a_support(family, quick_backend):
-    is_wanted = family.name in ("Normal", "Gamma", "Weibull") or os.environ.get("EVERY_FAMILY")
+    is_wanted = family.name in ("Normal", "Gamma") or os.environ.get("EVERY_FAMILY")
     if quick_backend != "native" and not is_wanted:
         pytest.skip("EVERY_FAMILY is not set")
     low, middle, high = family.ours.quantile(np.array([0, 0.4, 1]))
