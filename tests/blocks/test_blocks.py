@@ -67,7 +67,7 @@ def test_a_spline_of_three_distinct_values_has_one_curved_function():
 @pytest.mark.parametrize("lengthscale", [2.0, [1.8, 1.6]])
 def test_an_approximate_gp_has_the_covariance_of_its_kernel(nu, kernel, lengthscale):
     x = np.random.default_rng(0).uniform(0, 10, (12, np.size(lengthscale)))
-    model = of_block(ub.blocks.gp, x, nu=nu)
+    model = of_block(ub.blocks.gp, x, nu=nu, centred=False)
     values = at_random(model) | {"f_amplitude": 2.0, "f_lengthscale": lengthscale}
     root = basis_of(model) * evaluated(model, model.latent("f_weight").prior.scale, values)
     np.testing.assert_allclose(root @ root.T, kernel(lengthscale, amplitude=2)(x), atol=0.06)
@@ -141,7 +141,7 @@ def test_a_horseshoe_finds_the_few_predictors_that_matter():
     def sparse(x, y):
         ub.observe("y", dist.Normal(ub.blocks.horseshoe("b", x, expected=5), 1), y)
 
-    b = ub.infer(sparse(x, y), seed=1, chains=2, draws=500).posterior["b"]
+    b = ub.infer(sparse(x, y), seed=1).posterior["b"]
     error = b.mean(("chain", "draw")).values - truth
     assert (np.abs(error) < 4 * b.std(("chain", "draw")).values).all()
     assert np.abs(error * units)[3:].mean() < 0.05  # One predictor alone has the error 0.13.

@@ -16,6 +16,7 @@ from unibayes.graph import Expr, Value
 from unibayes.graph.arrays import as_array, give_name, name_of, require_finite
 from unibayes.graph.row_index import inherit_rows
 from unibayes.language import dim, latent
+from unibayes.language.fitted import NeedsFit
 from unibayes.language.frozen import frozen
 from unibayes.language.recorder import current
 
@@ -38,10 +39,9 @@ def declare(name: str, prior: Distribution | None, default: Distribution, **opti
     recorder = current("latent")
     prior = _BY_NAME.get({}).get(name) if prior is None else prior
     shape = recorder.shape_of(name, options.get("dims"), default.batch_shape + default.event_shape)
-    # No error yet: new rows may show fewer levels than the prior has elements.
+    # New rows may show fewer levels than the prior has elements, so only a fit can tell.
     if prior is not None and not graph.fits(prior.batch_shape + prior.event_shape, shape):
-        object_to_fitting(f"{name!r} has the shape {shape}, which does not suit its prior {prior}.")
-        prior = None
+        raise NeedsFit(f"{name!r} has the shape {shape}, which does not suit its prior {prior}.")
     value = latent(name, default if prior is None else prior, **options)
     if prior is None:
         sites: dict[str, Any] = recorder.sites

@@ -41,11 +41,12 @@ def gp(
     k: int | None = None,
     box: float | None = None,
     by: Any = None,
+    centred: bool = True,
     scale: float = 1.0,
     amplitude: Distribution | None = None,
     lengthscale: Distribution | None = None,
 ) -> Expr:
-    """An approximate Gaussian process of one to three predictors, with mean 0.
+    """An approximate Gaussian process of one to three predictors.
 
     It declares `<name>_amplitude`, `<name>_lengthscale` (one for each predictor, in its units) and
     `<name>_weight`. New rows may lie halfway from the fitted ones to the edge of the box.
@@ -57,6 +58,8 @@ def gp(
         k: how many basis functions for each predictor: by default 60, 16 or 8.
         box: the width of the box over that of the data: by default 3, 2 or 1.5.
         by: a label for each row. Each label gets its own function, and they share the kernel.
+        centred: takes out its average over the fitted rows, which the data could not tell from
+            an intercept. Pass False if the model has none.
         scale: the rough size of the function.
         amplitude: the prior of its standard deviation.
         lengthscale: the prior of the lengthscales.
@@ -89,6 +92,8 @@ def gp(
     frequencies = np.pi * np.arange(1, k + 1) / (2 * box)
     sines = np.sin(frequencies * (points.T[..., None] + box)) / math.sqrt(box)
     basis = functools.reduce(lambda a, b: (a[..., None] * b[:, None]).reshape(len(a), -1), sines)
+    if centred:
+        basis = basis - fitted(f"{name}_averages", basis.mean(0))
     grid = np.stack(np.meshgrid(*[frequencies] * d, indexing="ij"), -1).reshape(-1, d)
 
     size = declare(f"{name}_amplitude", amplitude, sd_prior(scale))
@@ -97,7 +102,7 @@ def gp(
     lengths = declare(f"{name}_lengthscale", lengthscale, default, dims=dims)
     sd = size * (m.exp(_log_spectrum(grid, lengths / half, nu) / 2) + _LEAST_SD)
     codes = None if by is None else index(f"{name}_by", by)
-    return weighted_sum(name, named(basis, f"{name}_basis", x), sd, codes, noncentered=True)
+    return weighted_sum(name, named(basis, f"{name}_basis", x), sd, codes)
 
 
 def _lengthscale_prior(half: Value, k: int, box: float) -> Distribution:

@@ -57,5 +57,5 @@ def horseshoe(name: str, x: Value, *, expected: float | None = None, scale: floa
     slab = declare(f"{name}_slab", None, InverseGamma(2, scale=2 * (_SLAB * scale) ** 2))
     free = overall * local
     sd = free / m.sqrt(1 + free**2 / slab) / spread
-    coefficients = latent(name, Normal(0, sd), dims=axis, noncentered=True)
+    coefficients = latent(name, Normal(0, sd), dims=axis)
     return named(matrix - centre, f"{name}_columns", x) @ coefficients

@@ -8,6 +8,7 @@ import zlib
 
 import numpy as np
 
+from unibayes import graph
 from unibayes import math as m
 from unibayes.blocks import declaring
 from unibayes.blocks.declaring import counted_dim, declare, fitted, named, sd_prior, spread_of
@@ -26,8 +27,9 @@ def imputed(name: str, x: Value, *, given: Value = None) -> Expr:
     Args:
         name: what the predictor is called.
         x: its values.
-        given: complete predictors that it may depend on linearly. Pass all the others of the
-            model: their coefficients are biased if they are related to `x` and left out.
+        given: predictors that it may depend on linearly: a column, a table, or a tuple of those
+            and of what earlier calls returned. Pass all the others of the model: their
+            coefficients are biased if they are related to `x` and left out.
 
     >>> @ub.model
     ... def weights(age, weight):
@@ -49,18 +51,22 @@ def imputed(name: str, x: Value, *, given: Value = None) -> Expr:
         )
     centre, spread = fitted(f"{name}_units", [seen.mean(), spread_of(seen)])
     mean = declare(f"{name}_mean", None, Normal(centre, 2.5 * spread)) + np.zeros(len(values))
-    others = np.empty((len(values), 0)) if given is None else declaring.as_inputs(given, name)
-    declaring.require_rows(name, len(values), len(others))
-    if given is not None:
-        centres, spreads = fitted(f"{name}_given_units", [others.mean(0), spread_of(others)])
+    predictors, others = _predictors(name, given, len(values))
+    if others.size:
+        columns = [x[~np.isnan(x)] if not np.isnan(x).all() else np.zeros(1) for x in others.T]
+        units = [[x.mean(), spread_of(x)] for x in columns]
+        centres, spreads = fitted(f"{name}_given_units", units).T
         axis = counted_dim(f"{name}_given", others.shape[1])
         slope = declare(f"{name}_slope", None, Normal(0, 2.5 * spread / spreads), dims=axis)
-        mean = mean + named(others - centres, f"{name}_predictors", given) @ slope
+        centred = predictors - centres
+        if isinstance(centred, np.ndarray):
+            named(centred, f"{name}_predictors", given)
+        mean = mean + centred @ slope
     sd = declare(f"{name}_sd", None, sd_prior(spread))
     observe(name, Normal(mean, sd), named(values, name, x))
 
     # A row's number identifies it only among the very rows that were fitted.
-    checksum = zlib.crc32(np.column_stack([np.nan_to_num(values, nan=np.inf), others]).tobytes())
+    checksum = zlib.crc32(np.nan_to_num(np.column_stack([values, others]), nan=np.inf).tobytes())
     prefix = "" if fitted(f"{name}_checksum", checksum) == checksum else "new "
     rows = np.flatnonzero(np.isnan(values))
     dim(f"{name}_row", [f"{prefix}{row}" for row in rows])
@@ -69,3 +75,18 @@ def imputed(name: str, x: Value, *, given: Value = None) -> Expr:
         return m.sum(missing) + values
     places = np.maximum(np.cumsum(np.isnan(values)) - 1, 0)
     return m.where(np.isnan(values), missing[places], named(np.nan_to_num(values), name))
+
+
+def _predictors(name: str, given: Value, rows: int) -> tuple[Value, np.ndarray]:
+    """A matrix of them, and its numbers with NaN where one is itself imputed."""
+    parts = () if given is None else given if isinstance(given, tuple) else (given,)
+    matrices = [
+        x.reshape(len(x), -1) if isinstance(x, Expr) else declaring.as_inputs(x, name)
+        for x in parts
+    ]
+    declaring.require_rows(name, rows, *map(len, matrices))
+    matrix = m.concatenate([np.empty((rows, 0)), *matrices], 1)
+    if not isinstance(matrix, Expr):
+        return matrix, matrix
+    gaps = {x: np.full(x.shape, np.nan) for x in graph.variables([matrix])}
+    return matrix, graph.evaluate([matrix], gaps)[0]

@@ -72,7 +72,7 @@ def bym2(
     spatial = declare(f"{name}_share", share, Beta(1, 1))
     field = _structured(name, borders, total * m.sqrt(spatial))
     prior = Normal(0, total * m.sqrt(1 - spatial))
-    own = latent(f"{name}_own", prior, dims=name, noncentered=True)
+    own = latent(f"{name}_own", prior, dims=name)
     return deterministic(f"{name}_effect", field + own, dims=name)[codes]
 
 

@@ -89,15 +89,13 @@ def spline(
     return curve + _combined(named(inputs - centre, f"{name}_inputs"), slope, codes)
 
 
-def weighted_sum(
-    name: str, basis: np.ndarray, sd: Expr, codes: np.ndarray | None, **options: Any
-) -> Expr:
+def weighted_sum(name: str, basis: np.ndarray, sd: Expr, codes: np.ndarray | None) -> Expr:
     """B w with w ~ Normal(0, sd), and with a w for each label of `<name>_by` if there are codes."""
     dims: tuple[str, ...] = (counted_dim(f"{name}_function", basis.shape[1]),)
     if codes is not None:
         declaring.require_rows(name, len(basis), len(codes))
         dims = (f"{name}_by", *dims)
-    return _combined(basis, latent(f"{name}_weight", Normal(0, sd), dims=dims, **options), codes)
+    return _combined(basis, latent(f"{name}_weight", Normal(0, sd), dims=dims), codes)
 
 
 def _combined(basis: np.ndarray, weights: Expr, codes: np.ndarray | None) -> Expr:

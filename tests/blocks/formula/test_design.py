@@ -177,6 +177,14 @@ def test_ten_thousand_levels_build_no_dense_matrix(side):
     assert peak < 50e6  # Dummies would take 2,400 MB.
 
 
+@pytest.mark.long
+def test_a_bayes_factor_says_when_it_rests_on_a_default():
+    null = ub.evidence(ub.formula("y ~ x")(table()), seed=1)
+    for priors in ({}, {"z": dist.Normal(0, 1)}):
+        other = ub.evidence(ub.formula("y ~ x + z", priors=priors)(table()), seed=1)
+        assert ("default prior" in str(ub.bayes_factor(other, null))) == (not priors)
+
+
 def test_a_formula_and_its_model_can_be_pickled():
     f = ub.formula("y ~ a * scale(x) + s(z) + (1 | g)", "student_t")
     model = f(table())

@@ -66,7 +66,7 @@ POWERS = np.vander(DATA.x, 4)
     ("side", "expected"),
     [
         ("poly(x, 3)", POWERS),
-        ("poly(x, 3, raw = TRUE)", POWERS),
+        ("poly(x, 3, raw = T)", POWERS),
         ("bs(x, knots = c(3))", np.column_stack([POWERS, (DATA.x - 3).clip(0) ** 3])),
         ("cut(w, c(0, 2, 4, 5))", dummies(np.digitize(DATA.w, [2, 4]))),
         ("as.factor(round(w))", dummies(DATA.w.round())),

@@ -108,6 +108,10 @@ def test_a_missing_outcome_keeps_its_row(outcome, family):
         ("y ~ x | g", {}, "needs brackets"),
         ("y ~ (1 | g", {}, "brackets do not match"),
         ("y ~ x +", {}, "cannot be read"),
+        ("y ~ text", {}, "nearly all numbers, and is 'n/a' in row 3"),
+        ("y ~ date", {}, "'date' holds dates"),
+        ("y ~ I(x * T)", {}, "no column 'T'"),
+        ("y ~ mi(gappy)", {"weights": "n"}, "takes no weights"),
         ("y ~ x^2", {}, r"I\(x\^2\)"),
         ("y ~ log(x.mena)", {}, "cannot be computed"),
         ("y ~ log(Fla.g)", {}, "no column 'Fla.g'"),
@@ -136,9 +140,15 @@ def test_a_mistake_is_named(text, options, message):
     data = DATA.assign(
         day=pd.Timestamp("2020-01-01"), mixed=[1.5, "n/a"] * 12, gappy=[5, None] * 12
     )
+    data = data.assign(text=data.x.astype(str).mask(data.index == 3, "n/a"), date=data.day.dt.date)
     data = data.assign(flag=data.flag.mask(data.index == 2)) if "mi(" in text else data
     with pytest.raises(ub.UnibayesError, match=message):
         ub.infer(ub.formula(text, **options)(data))
+
+
+def test_a_misspelt_prior_does_not_leave_a_default_to_be_sampled():
+    with pytest.raises(ub.DataError, match="Did you mean 'flag'"):
+        ub.sample_prior(ub.formula("y ~ flag", priors={"flags": dist.Normal(0, 1)})(DATA))
 
 
 def test_formulaic_is_imported_only_when_it_is_needed():

@@ -22,6 +22,7 @@ _STEP = 1e-4
 _NUMBERS_PER_CHUNK = 2**22
 _MOST_LEVELS = 100
 _CURVE_POINTS, _CURVE_ROWS = 41, 200
+_PROBED_ROWS, _PROBED_POINTS, _ZOOMS = 8, 48, 5
 
 
 class Averages:
@@ -68,8 +69,9 @@ class Averages:
     def _is_label(self, model: Model) -> bool:
         """Whether the model makes a dimension of the column's numbers, as of a year or an id."""
         x = self.x.to_numpy(float)
+        moved = x + _STEP * (x.mean() - x if np.ptp(x) else 1)
         try:
-            coords = self.scenarios.model(np.arange(len(x)), x + _STEP * (x.mean() - x)).coords
+            coords = self.scenarios.model(np.arange(len(x)), moved).coords
         except (ValueError, LookupError):  # It takes only whole numbers, as codes or trials.
             return True
         return any(not np.array_equal(x, coords.get(dim, ())) for dim, x in model.coords.items())
@@ -82,10 +84,11 @@ class Averages:
         bounds = (x.min(), x.max()) if np.ptp(x) else (-np.inf, np.inf)
         low, middle, high = (np.clip(x + k * step, *bounds) for k in (-1, 0, 1))
         total = 0.0
+        self._require_no_jump_between(x.min(), x.max())
         for rows in self._chunks(np.arange(len(x))):
             below, at, above = self._means(rows, [low[rows], middle[rows], high[rows]])
             is_inner = (low < middle)[rows] & (middle < high)[rows]
-            self._require_no_jump(rows[is_inner], *(y[:, is_inner] for y in (below, at, above)))
+            self._require_no_jump_at(rows[is_inner], *(y[:, is_inner] for y in (below, at, above)))
             total += self._sums(rows, (above - below) / (high - low)[rows, None])
         return self._framed({"slope": total}, "effect")
 
@@ -187,13 +190,31 @@ class Averages:
                     "Pass rows for which that is not needed, such as those with no missing value."
                 )
 
-    def _require_no_jump(self, rows: np.ndarray, below: Any, at: Any, above: Any) -> None:
+    def _require_no_jump_at(self, rows: np.ndarray, below: Any, at: Any, above: Any) -> None:
         """A jump lies in one half of a step, and is far steeper than a bend."""
         halves = np.abs([at - below, above - at]).mean((1, 3))
         usual = max(np.quantile(halves.min(0), 0.9), _STEP * np.ptp(at.mean(0))) if len(rows) else 0
         is_jump = halves.max(0) - halves.min(0) > 100 * usual + 1e-9 * np.abs(at).mean((0, 2))
         if is_jump.any():
-            raise DataError(
-                f"The mean jumps where {self.scenarios.of!r} is {self.x[rows[is_jump][0]]}, so it "
-                "has no slope there. Contrast some of its values with `at=`."
-            )
+            raise self._jump(self.x[rows[is_jump][0]])
+
+    def _require_no_jump_between(self, low: float, high: float) -> None:
+        """Close in on the most uneven step of some rows' curves. Only a jump keeps its size."""
+        rows, last = np.unique(np.linspace(0, len(self.x) - 1, _PROBED_ROWS).astype(int)), 0.0
+        for _ in range(_ZOOMS):
+            grid = np.linspace(low, high, _PROBED_POINTS)
+            (means,) = self._means(np.tile(rows, len(grid)), [grid.repeat(len(rows))])
+            curves = means[0].reshape(len(grid), -1)
+            steps = np.pad(np.diff(curves, axis=0), [(1, 1), (0, 0)], "reflect")
+            uneven = np.abs(steps[1:-1] - (steps[:-2] + steps[2:]) / 2).max(1)
+            if uneven.max() <= max(0.75 * last, 1e-9 * np.abs(curves).max()):
+                return
+            at, last = int(uneven.argmax()), uneven.max()
+            low, high = grid[max(at - 1, 0)], grid[min(at + 2, len(grid) - 1)]
+        raise self._jump((low + high) / 2)
+
+    def _jump(self, x: float) -> DataError:
+        return DataError(
+            f"The mean jumps where {self.scenarios.of!r} is {x:.4g}, so a slope would miss some of "
+            "its effect. Contrast some of its values with `at=`."
+        )

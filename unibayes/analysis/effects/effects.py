@@ -9,10 +9,10 @@ from typing import Any
 import numpy as np
 
 from unibayes.analysis.effects.averages import Averages
-from unibayes.analysis.effects.scenarios import Frame, Scenarios, outcome_of
+from unibayes.analysis.effects.scenarios import Frame, Scenarios, as_fitted, outcome_of
 from unibayes.engine import resolve_seed
 from unibayes.errors import ModelError
-from unibayes.language import Model, require_model
+from unibayes.language import Model
 from unibayes.results import Fit, Verdict
 
 
@@ -87,7 +87,7 @@ def effects(
         raise ModelError(f"`prob` must be strictly between 0 and 1, not {prob!r}.")
     frame, function = Frame(data), functools.partial(function, **options)
     names = [by] if isinstance(by, str) else list(by or ())
-    model = require_model(function(frame.native))
+    model = as_fitted(function(frame.native), fit)
     chosen = outcome_of(model, outcome, len(frame))
     averages = Averages(
         Scenarios(function, fit, frame, of, chosen, resolve_seed(seed)), model, names, at

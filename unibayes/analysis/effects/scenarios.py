@@ -7,8 +7,9 @@ from typing import Any
 import numpy as np
 
 from unibayes import results
+from unibayes.analysis.prediction.categories import has_no_mean
 from unibayes.analysis.prediction.predict import predict
-from unibayes.dist.categories import Categories
+from unibayes.analysis.prediction.recall import recall
 from unibayes.errors import DataError, ModelError, UnsupportedError, suggest
 from unibayes.graph.arrays import locate
 from unibayes.language import Model, Outcome, require_model
@@ -68,13 +69,19 @@ class Scenarios:
     seed: int
 
     def model(self, rows: np.ndarray, values: np.ndarray) -> Model:
-        return require_model(self.function(self.frame.changed(rows, self.of, values)))
+        return as_fitted(self.function(self.frame.changed(rows, self.of, values)), self.fit)
 
     def predicted(self, rows: np.ndarray, values: np.ndarray) -> Any:
         """The `posterior_predictive` group of means, or of each category's probability."""
-        kind = "probabilities" if isinstance(self.outcome.distribution, Categories) else "mean"
-        prediction = predict(self.model(rows, values), self.fit, kind=kind, seed=self.seed)
+        kind = "probabilities" if has_no_mean(self.outcome.distribution) else "mean"
+        model = self.function(self.frame.changed(rows, self.of, values))
+        prediction = predict(model, self.fit, kind=kind, seed=self.seed)
         return results.group(prediction, "posterior_predictive")
+
+
+def as_fitted(model: Model, fit: Fit) -> Model:
+    """A model of some rows, with the fit's levels and statistics."""
+    return recall(require_model(model, to_predict=True), fit).model
 
 
 def outcome_of(model: Model, name: str | None, rows: int) -> Outcome:

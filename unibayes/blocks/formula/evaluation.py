@@ -21,7 +21,7 @@ from unibayes.blocks.formula.variable import Variable, unaliased
 from unibayes.errors import ModelError, UnibayesError, suggest
 
 _CONSTANTS = {"np": np, "pi": np.pi, "inf": np.inf, "Inf": np.inf, "float": float, "int": int}
-_CONSTANTS |= {"str": str, "TRUE": True, "FALSE": False, "T": True, "F": False}
+_CONSTANTS |= {"str": str, "TRUE": True, "FALSE": False}
 _LOGIC: dict[str, Callable[..., Any]] = {
     "And": lambda *values: functools.reduce(np.logical_and, values),
     "Or": lambda *values: functools.reduce(np.logical_or, values),
@@ -111,6 +111,13 @@ class _Reader(ast.NodeTransformer):
         if self._reads == before:
             return ast.Call(function, args, keywords)
         return ast.Call(ast.Name("_call", ast.Load()), [function, *args], keywords)
+
+    def visit_keyword(self, node: ast.keyword) -> ast.AST:
+        """R writes raw=T. Anywhere else T is more likely a column, even if the table lacks it."""
+        name = getattr(node.value, "id", "")
+        if name in ("T", "F") and name not in self._table:
+            return ast.keyword(node.arg, ast.Constant(name == "T"))
+        return self.generic_visit(node)
 
     def visit_BoolOp(self, node: ast.BoolOp) -> ast.AST:
         return self._logic(node.op, *node.values)

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from unibayes.blocks.declaring import fitted, size_of
+from unibayes.blocks.declaring import fitted, object_to_fitting, size_of
 from unibayes.blocks.formula.design import code
 from unibayes.blocks.formula.evaluation import columns_in, evaluate
 from unibayes.blocks.formula.fixed_effects import Units, fixed_effects
@@ -66,7 +66,7 @@ def predictor(
     coded = code(fixed, scope)
     value, level = fixed_effects(coded, scope, prefix, units, hides_intercept=hides_intercept)
     for smooth in terms.smooths:
-        value = value + _smooth(smooth, scope, prefix, units)
+        value = value + _smooth(smooth, scope, prefix, units, has_intercept=() in fixed)
     variance = None
     for varying in terms.varying:
         spread, kind = (
@@ -104,11 +104,14 @@ def _is_cyclic(smooth: Variable) -> bool:
 
 
 def _impute(fixed: list[Term], scope: Scope) -> None:
-    """Give each `mi(x)` a regression on the formula's complete predictors."""
+    """Give each `mi(x)` a regression on the complete predictors, and on those imputed before it."""
     variables = list(dict.fromkeys(variable for term in fixed for variable in term))
-    for variable in variables:
-        if variable.function != "mi" or variable in scope.variables:
+    gappy = [variable for variable in variables if variable.function == "mi"]
+    for i, variable in enumerate(gappy):
+        if variable in scope.variables:
             continue
+        if scope.weights is not None:
+            object_to_fitting(f"{variable.name} takes no weights. Repeat the rows instead.")
         if len(variable.arguments) != 1 or variable.keywords:
             raise ModelError(f"{variable.name} must hold one predictor, as in mi(x).")
         inner = variable.arguments[0]
@@ -119,6 +122,7 @@ def _impute(fixed: list[Term], scope: Scope) -> None:
                 f"over {_MOST_LEVELS_TO_IMPUTE_BY} levels. Write it as (1 | {wide[0].name})."
             )
         given = tuple(term.matrix(term.numbers).toarray() for term in complete if all(term.cells))
+        given += tuple(x.values for x in map(scope.variable, gappy[:i]) if isinstance(x, Numeric))
         numbers = scope.numbers(inner, missing_ok=True)
         values = imputed(scope.free(inner.name), numbers, given=given or None)
         is_seen = ~np.isnan(numbers)
@@ -127,7 +131,9 @@ def _impute(fixed: list[Term], scope: Scope) -> None:
         scope.variables[variable] = Numeric(storable(variable.name), filled, values, sources)
 
 
-def _smooth(smooth: Variable, scope: Scope, prefix: str, units: Units) -> Value:
+def _smooth(
+    smooth: Variable, scope: Scope, prefix: str, units: Units, *, has_intercept: bool
+) -> Value:
     kind, keywords = str(smooth.function), smooth.keywords
     for key in keywords:
         if key not in _OPTIONS[kind]:
@@ -151,7 +157,7 @@ def _smooth(smooth: Variable, scope: Scope, prefix: str, units: Units) -> Value:
             options["period"] = float(fitted(f"{name}_period", np.ptp(inputs[0]) or 1))
         curve = spline(name, inputs, linear=False, scale=units.spread / size, **options)
     else:
-        curve = gp(name, inputs, scale=units.spread / size, **options)
+        curve = gp(name, inputs, centred=has_intercept, scale=units.spread / size, **options)
     return curve if multiplier is None else curve * multiplier
 
 

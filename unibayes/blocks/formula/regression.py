@@ -22,6 +22,7 @@ from unibayes.dist import Distribution
 from unibayes.errors import DataError, ModelError, suggest
 from unibayes.graph import Value
 from unibayes.language import Latent, deterministic, dim, index, observe
+from unibayes.language.fitted import NeedsFit
 from unibayes.language.recorder import current
 
 _GROUPS = ("given", "typical", "average")
@@ -141,9 +142,9 @@ def _require_priors_used(scope: Scope) -> None:
     }
     names = {x.name for x in latents if x.has_default_prior}
     names |= {name.removesuffix("_centred") for name in names}
-    for name in scope.priors:
+    for name in (name for name in scope.priors if name not in taken):
         advice = suggest(name, names - {name})
         if name in sites:
             advice = f"It follows from others, so give them priors instead. {advice}"
-        if name not in taken:
-            object_to_fitting(f"The formula cannot take a prior for {name!r}. {advice}")
+        # New rows may lack the level of the outcome that a name begins with.
+        raise NeedsFit(f"The formula cannot take a prior for {name!r}. {advice}")

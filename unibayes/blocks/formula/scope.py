@@ -18,6 +18,8 @@ from unibayes.graph.arrays import as_array, locate, require_finite
 from unibayes.language import dim, index
 from unibayes.language.recorder import current
 
+_MANY_LEVELS = 20
+
 
 @dataclass(frozen=True, eq=False)
 class Factor:
@@ -146,6 +148,8 @@ class Scope:
                 f"{variable.name!r} holds dates or durations. Convert them to numbers of a unit, "
                 f"or write C({variable.name}) for a level for each."
             )
+        if is_labels and variable.function is None:
+            _object_to_numbers_as_text(value)
         count = int(fitted(f"{name}_levels", value.nunique() if is_labels else 0))
         if not count:
             numbers = self.numbers(variable)
@@ -170,10 +174,24 @@ class Scope:
 
 def _require_complete(values: pd.Series, subject: str) -> None:
     if (is_missing := values.isna().to_numpy()).any():
-        remedy = f"model them with mi({values.name})" if is_numeric(values) else "label them"
+        remedy = f"write a fixed term as mi({values.name})" if is_numeric(values) else "label them"
         raise DataError(
             f"{subject} is missing a value{locate(is_missing)[1]} ({is_missing.sum()} in all). No "
             f"row is dropped silently: drop those rows yourself, or {remedy}."
+        )
+
+
+def _object_to_numbers_as_text(labels: pd.Series) -> None:
+    """One stray entry makes a file's numbers text, which would get a coefficient for each value."""
+    if labels.dtype != object or len(distinct := labels.drop_duplicates()) < _MANY_LEVELS:
+        return
+    is_number = pd.to_numeric(distinct.astype(str), errors="coerce").notna()
+    if is_number.mean() >= 0.9:
+        row = is_number.idxmin()
+        object_to_fitting(
+            f"The column {labels.name!r} is text that is nearly all numbers, and is "
+            f"{labels[row]!r} in row {row}. Convert it to numbers, or write C({labels.name}) if "
+            "these are labels."
         )
 
 
@@ -192,7 +210,17 @@ def _require_same_gaps(values: pd.Series, sources: list[pd.Series]) -> None:
 
 def _joined(columns: list[pd.Series]) -> list[str]:
     """A label for each combination, such as `A:b`. A colon inside a label is escaped."""
-    texts = [
-        [str(x).replace("\\", "\\\\").replace(":", "\\:") for x in column] for column in columns
-    ]
+    texts = []
+    for column in columns:
+        codes, distinct = pd.factorize(column)
+        written = [_as_text(x).replace("\\", "\\\\").replace(":", "\\:") for x in distinct]
+        texts.append(np.array(written, object)[codes])
     return [":".join(parts) for parts in zip(*texts, strict=True)]
+
+
+def _as_text(label: Any) -> str:
+    """The same for a label however it is stored: True is 1, and so is 1.0."""
+    if isinstance(label, bool | np.bool_ | float | np.floating):
+        single = np.float32(label) if abs(label) < 1e38 else label
+        return str(int(label) if label % 1 == 0 else single if float(single) == label else label)
+    return str(label).removesuffix(" 00:00:00") if isinstance(label, pd.Timestamp) else str(label)

@@ -1,5 +1,6 @@
 """The columns of a user's table, whichever library holds it. A name is only ever looked up."""
 
+import datetime
 import numbers
 from collections.abc import Iterator, Mapping
 from decimal import Decimal
@@ -69,6 +70,8 @@ def plain(values: Any, name: str) -> pd.Series:
     seen = series.dropna()
     if series.dtype.kind not in "biuf":
         kinds = set(map(type, seen))
+        if kinds == {datetime.date}:
+            return pd.to_datetime(series)
         if not all(issubclass(kind, numbers.Real | Decimal | np.bool_) for kind in kinds):
             _refuse_text_among_numbers(series, kinds)
             return series.astype(object)
