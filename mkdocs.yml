@@ -30,7 +30,9 @@ nav:
   - Home: index.md
   - Get started: [tutorial.md, moving.md]
   - Write a model:
+      - formulas.md
       - language.md
+      - blocks.md
       - distributions.md
       - incomplete.md
       - time.md
@@ -47,6 +49,7 @@ nav:
       - report.md
   - Predict and decide:
       - prediction.md
+      - effects.md
       - decisions.md
   - Compare models:
       - evidence.md
