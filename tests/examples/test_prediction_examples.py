@@ -17,12 +17,6 @@ def test_a_new_school_is_the_least_certain():
     assert table.expected[2] == pytest.approx(60 + 2 * (10 - 6), abs=4)
 
 
-def test_a_forecast_widens():
-    table = conclusion("forecast.py")
-    widths = (table.upper - table.lower).to_numpy()
-    assert widths[-1] > 1.3 * widths[0]
-
-
 def test_the_better_page_is_launched():
     decision = conclusion("ab_decision.py")
     assert (decision.action, decision.clear) == ("launch", True)

@@ -235,7 +235,8 @@ class Markov(Distribution):
         slots = self._slots
         unknowns = graph.variables([*self._next._expressions(), *self._updates])
         outside = {x.detail: points.evaluate(x) for x in unknowns if not self._moves(x)}
-        carries, xs = ([points.evaluate(x) for x in nodes] for nodes in (self._init, self._xs))
+        carries = [points.evaluate(x) for x in self._init]
+        xs = [_at_each(x, points) for x in self._xs]
         draws = np.empty((points.count, *observed.shape))
         for t, seen in enumerate(observed):
             inputs = zip(
@@ -261,6 +262,13 @@ def evaluate_with(x: Expr, points: Points, given: Mapping[Expr, np.ndarray]) -> 
     """The value of `x` at each setting, where `given` holds the values of some further nodes."""
     unknowns = {node: points.evaluate(node) for node in graph.variables([x]) if node not in given}
     return graph.evaluate_many([x], {**unknowns, **given}, points.count)[0]
+
+
+def _at_each(x: Expr, points: Points) -> np.ndarray:
+    """As `points.evaluate`, but data is not copied for each setting."""
+    if not x.is_known:
+        return points.evaluate(x)
+    return np.broadcast_to(graph.evaluate([x])[0], (points.count, *x.shape))
 
 
 def _placeholders(role: str, shapes: list[Shape]) -> tuple[Expr, ...]:

@@ -8,6 +8,7 @@ from typing import Self
 import numpy as np
 
 from unibayes import dist, graph
+from unibayes.cache import per_model
 from unibayes.density import term_of
 from unibayes.density.terms import count_observations
 from unibayes.errors import UnsupportedError
@@ -98,6 +99,25 @@ def eliminate(model: Model, names: str | Iterable[str]) -> Marginal:
         fields = {field.name: getattr(model, field.name) for field in dataclasses.fields(Model)}
         model = Marginalized(**fields, whole=original)
     return Marginal(original, model, steps)
+
+
+@per_model
+def without_series(model: Model) -> Rewrite:
+    """The model without its latent series, where a filter integrates them out and that pays.
+
+    A lone normal `Markov` of the user's own stays, since samplers whiten it exactly.
+    """
+    series = [x for x in model.latents if isinstance(x.prior, dist.Markov)]
+    normal = [x for x in series if is_gaussian(x.prior) and x.noncentered is None]
+    if len(normal) == 1 and type(normal[0].prior) is dist.Markov and len(normal[0].shape) == 1:
+        normal = []
+    has_chain = any(latent.is_discrete for latent in series)
+    for chosen in filter(None, ([x for x in model.latents if x.is_discrete] * has_chain, normal)):
+        with suppress(UnsupportedError):
+            marginal = eliminate(model, [latent.name for latent in chosen])
+            if not isinstance(marginal.steps[0], Continuous):
+                return marginal
+    return Rewrite(model, model)
 
 
 def _without_continuous(model: Model, latents: list[Latent]) -> tuple[list[Step], Model]:
