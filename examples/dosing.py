@@ -52,7 +52,7 @@ def main() -> pd.DataFrame:
     expected = concentrations(TRUTH["absorption"], eliminations, dose_times, amounts)
     measured = expected * rng.lognormal(0, 0.1, expected.shape)
 
-    fit = ub.infer(population(dose_times, amounts, measured), seed=1)
+    fit = ub.infer(population(dose_times, amounts, measured), seed=1, tune=300, draws=400)
     table = ub.summary(fit, list(TRUTH)).assign(truth=pd.Series(TRUTH))
     print(table.round(3))
     return table

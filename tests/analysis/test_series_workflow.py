@@ -96,6 +96,7 @@ def test_lake_huron_has_the_estimates_and_forecasts_that_r_finds():
     assert_moments(ahead, [579.7334, 579.5604, 579.4316], [0.6892, 1.0070, 1.1460])
 
 
+@pytest.mark.long
 def test_gaps_and_forecasts_from_a_fit_without_the_states():
     fit = ub.infer(ub.marginalize(local_level(GAPPED), "level"), seed=1)
     y = np.append(GAPPED, [NAN] * 3)
@@ -114,7 +115,7 @@ def test_gaps_and_forecasts_from_a_fit_without_the_states():
 @pytest.mark.long
 def test_the_evidence_and_the_score_of_forecasts():
     model = local_level(GAPPED)
-    found = ub.evidence(ub.marginalize(model, "level"), seed=1)
+    found = ub.evidence(model, seed=1)
     assert found.log_evidence == pytest.approx(log_evidence(GAPPED), abs=0.02)
     scored = ub.cross_validate(model, ahead=1, start=10, seed=1)
     assert scored.elpd == pytest.approx(log_evidence(GAPPED) - log_evidence(GAPPED[:12]), abs=0.05)
@@ -143,3 +144,36 @@ def test_a_hidden_chain_has_a_likelihood_an_evidence_and_a_score():
     assert ub.infer(model, "mle", seed=1).posterior["z"].values.ravel()[[1, 5]].tolist() == [0, 1]
     bic = ub.bic(model, seed=1)
     assert (bic.n_params, bic.n_obs, bic.random) == (1, 7, ("z",))
+
+
+@pytest.mark.long
+def test_forecast_intervals_cover_at_their_stated_rate():
+    """Each group is a series of its own, with a scale drawn from the prior."""
+
+    def model(y):
+        ub.dim("t", len(y))
+        ub.dim("series", y.shape[1])
+        scale = ub.latent("scale", dist.Gamma(6, rate=8), dims="series")
+        trend = dist.LocalTrend(scale, 0.1, init=dist.Normal(0, 2), init_slope=dist.Normal(0, 1))
+        level = ub.latent("level", trend, dims=("t", "series"))
+        ub.observe("y", dist.Normal(level, 0.5), y, dims=("t", "series"))
+
+    rng, count = np.random.default_rng(1), 300
+    slope = rng.normal(size=count) + rng.normal(0, 0.1, (12, count)).cumsum(0)
+    moves = slope + rng.gamma(6, 1 / 8, count) * rng.normal(size=(12, count))
+    y = np.vstack([rng.normal(0, 2, count), moves]).cumsum(0) + rng.normal(0, 0.5, (13, count))
+    fit = ub.infer(build(model, y[:8]), seed=1, chains=2, tune=200, draws=600)
+    padded = np.where(np.arange(13)[:, None] < 8, y, NAN)
+    draws = ub.predict(build(model, padded), fit, seed=1).posterior_predictive["y"].values
+    for prob, step in ((0.5, 8), (0.9, 8), (0.5, 12), (0.9, 12)):
+        low, high = np.quantile(draws[:, :, step], [(1 - prob) / 2, (1 + prob) / 2], (0, 1))
+        inside = int(((low < y[step]) & (y[step] < high)).sum())
+        assert stats.binomtest(inside, count, prob).pvalue > 0.001
+        print(prob, step, inside / count)
+
+
+def test_a_series_with_no_outcome_leaves_its_parameters_their_prior():
+    marginal = ub.marginalize(local_level(np.full(5, NAN)), "level")
+    assert ub.log_density(marginal, {"scale": 1}) == pytest.approx(
+        stats.gamma.logpdf(1, 6, 0, 1 / 8)
+    )

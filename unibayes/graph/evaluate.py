@@ -24,6 +24,7 @@ Evaluator = Callable[[Mapping[Expr, Array], int], list[Array]]
 Compiler = Callable[[Sequence[Expr], Sequence[Expr]], Callable[[Array], Array]]
 _ELEMENTS_PER_CHUNK = 2**18
 _MOST_LOOP_OPERATIONS = 100_000  # NumPy takes about as long over these as compiling does.
+_ELEMENTS_PER_OPERATION = 500  # So many cost as much as calling NumPy at all.
 _compilers: list[Compiler] = []
 
 
@@ -53,9 +54,12 @@ def evaluator(outputs: Sequence[Expr], inputs: Sequence[Expr], count: int) -> Ev
         chunk *= 16  # A loop pays Python's overhead at each step of each chunk.
     by_numpy = partial(_in_chunks, outputs, order, chunk)
     # Both the steps and the chunks grow with a series, so NumPy's time would be quadratic.
-    loops = [node.detail for node in order if node.op == "scan"]
-    operations = sum(x.length * len(topological(x.updates + x.outputs)) for x in loops)
-    is_long = operations * -(-count // chunk) > _MOST_LOOP_OPERATIONS
+    operations = sum(
+        loop.length * (-(-count // chunk) + count * x.size / _ELEMENTS_PER_OPERATION)
+        for loop in (node.detail for node in order if node.op == "scan")
+        for x in topological(loop.updates + loop.outputs)
+    )
+    is_long = operations > _MOST_LOOP_OPERATIONS
     if not (is_long and _compilers) or any(node.op == "variable" for node in order):
         return by_numpy
     used = {*outputs, *(arg for node in order for arg in node.args)}
