@@ -16,8 +16,6 @@ jobs:
   linux:
     runs-on: ubuntu-latest
     timeout-minutes: 120
-    env:
-      EVERY_FAMILY: "1"
     steps:
       - uses: actions/checkout@v5
       - uses: actions/setup-python@v6
@@ -26,6 +24,17 @@ jobs:
             3.11
             3.13
       - run: .ci/run
+
+  every-family:
+    runs-on: ubuntu-latest
+    timeout-minutes: 60
+    steps:
+      - uses: actions/checkout@v5
+      - uses: actions/setup-python@v6
+        with:
+          python-version: "3.13"
+      - run: python -m pip install --editable ".[test]"
+      - run: EVERY_FAMILY=1 python -m pytest -n auto tests/plugins/test_edges.py
 
   others:
     strategy:

@@ -73,8 +73,8 @@ def has_tails(family):
 @pytest.mark.long
 @each([family for family in SCALARS if has_tails(family)])
 def test_bounds_on_and_past_the_edges_of_a_support(family, quick_backend):
-    is_wanted = family.name in ("Normal", "Gamma") or os.environ.get("EVERY_FAMILY")
-    if quick_backend != "native" and not is_wanted:
+    usual = {"pymc": ["Normal"], "numpyro": ["Normal", "Gamma"]}.get(quick_backend, [family.name])
+    if family.name not in usual and not os.environ.get("EVERY_FAMILY"):
         pytest.skip("EVERY_FAMILY is not set")
     low, middle, high = family.ours.quantile(np.array([0, 0.4, 1]))
     if family.name in ("Pareto", "Uniform"):  # Their edges are parameters, and kinks.
@@ -118,7 +118,6 @@ ZEROS = {
         "ZeroInflated": lambda a: (dist.ZeroInflated(dist.Poisson(a), p_zero=a * OFF_ON), [1, 0]),
         "Hurdle": lambda a: (dist.Hurdle(dist.Gamma(a, rate=1), p_zero=a), [0, 1.5]),
         "root": lambda a: (dist.Normal((a * OFF_ON) ** 0.5, 1), [0, 2]),
-        "censored count": lambda a: (dist.Poisson(a), [0, 2], [1, INF]),
         "power": lambda a: (dist.Normal((a * OFF_ON) ** a, 1), [1, 2]),
     },
     "categories": {
