@@ -1,4 +1,4 @@
-"""A model of the same evidence, with its discrete latents summed out."""
+"""A model of the same evidence, with its hidden series and discrete latents integrated out."""
 
 import dataclasses
 
@@ -10,12 +10,13 @@ from unibayes.dist.supports import Integers
 from unibayes.errors import UnsupportedError
 from unibayes.language import Factor, Latent, Model, Site
 from unibayes.passes.conjugacy.elements import at, filled, used_by
-from unibayes.passes.marginalize import marginalize
+from unibayes.passes.marginalize import marginalize, without_series
 
 _MOST_COMPONENTS = 32
 
 
 def summed(model: Model) -> Model:
+    model = without_series(model).model
     if not (discrete := [latent for latent in model.latents if latent.is_discrete]):
         return model
     names = [latent.name for latent in discrete]
