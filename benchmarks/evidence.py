@@ -12,7 +12,6 @@ import warnings
 from pathlib import Path
 
 import numpy as np
-import pandas as pd
 
 import unibayes as ub
 
@@ -61,14 +60,13 @@ def main():
     parser.add_argument("--targets", nargs="+", choices=TARGETS, default=list(TARGETS))
     options = parser.parse_args()
     warnings.simplefilter("ignore", ub.DiagnosisWarning)
-    rows = {}
     for target in options.targets:
         build, methods = TARGETS[target]
         model, truth = build()
         for method in (method for method in options.methods if method in methods):
             runs = [run(model, truth, method, seed) for seed in range(options.seeds)]
-            rows[target, method] = summary(runs)
-    print(pd.DataFrame(rows).T.to_string(float_format="{:.3g}".format))
+            figures = ", ".join(f"{key} {value:.3g}" for key, value in summary(runs).items())
+            print(f"{target} by {method}: {figures}", flush=True)
 
 
 if __name__ == "__main__":

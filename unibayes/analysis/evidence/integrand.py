@@ -7,6 +7,7 @@ import numpy as np
 from unibayes import results
 from unibayes.analysis.evidence.label_switching import Symmetry
 from unibayes.density import Settings, Unconstrained
+from unibayes.engine import Context
 from unibayes.engine.compiler import native_compiler
 from unibayes.errors import InferenceError
 from unibayes.inference.coordinates import choose_coordinates
@@ -62,7 +63,7 @@ class Integrand:
 
 def integrands(model: Model, draws: Mapping[str, np.ndarray]) -> list[Integrand]:
     """The integrand in the model's own coordinates, and then with any hierarchy whitened."""
-    symmetry, choice = Symmetry(model, draws, fold=True), choose_coordinates(model, None)
+    symmetry, choice = Symmetry(model, draws, fold=True), choose_coordinates(model, Context(0))
     changes = [Reparameterized.identity(model), *[choice.change] * bool(choice.forms)]
     return [Integrand(change, symmetry) for change in changes]
 
