@@ -36,7 +36,7 @@ class Copies:
     def added_to(self, arguments: Arguments) -> dict[str, Any]:
         columns = columns_of(arguments)
         size = length_of(columns[self.table[0]])
-        count = 48 + size // 8  # Enough to move a median.
+        count = count_copies(size)
         row, rng = 0 if self.at_start else size - 1, np.random.default_rng(int(self.is_above))
         steps: dict[str, np.ndarray] = {}
         for paths in self.changed:
@@ -54,6 +54,11 @@ class Copies:
         return longer | dict.fromkeys(self.counts, len(rows))
 
 
+def count_copies(rows: int) -> int:
+    """Enough to move a median, and for any two columns to change apart in some."""
+    return 48 + rows // 8
+
+
 def tables_of(columns: Mapping[str, Any]) -> list[list[str]]:
     """Paths in groups that may be the columns of one table."""
     groups: dict[int, list[str]] = {}
@@ -66,6 +71,15 @@ def _moved(values: np.ndarray, row: int, steps: np.ndarray) -> Any:
     """The row's value where a step is 0, else one beyond the range; None if it has no order."""
     import pandas as pd
 
+    if values.dtype.names:
+        records = values[np.full(len(steps), row)]
+        for name in values.dtype.names:
+            if (
+                values.dtype[name].kind in "bif"
+                and (field := _moved(values[name], row, steps)) is not None
+            ):
+                records[name] = field
+        return records
     is_missing = np.asarray(pd.isna(values))
     if not values.ndim or is_missing.all():
         return None

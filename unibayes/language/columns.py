@@ -27,6 +27,8 @@ def map_arrays(change: Callable[[Any, str], Any], arguments: Arguments) -> dict[
         if _holds_arrays(value):
             items = [mapped(x, f"{path}[{i}]", depth + 1) for i, x in enumerate(value)]
             return getattr(value, "_make", type(value))(items)
+        if library_of(value) == "xarray" and hasattr(value, "data_vars"):
+            return _mapped_dataset(change, value, path)
         is_record = dataclasses.is_dataclass(value) or isinstance(value, SimpleNamespace)
         if is_record and hasattr(value, "__dict__") and not _is_ours(value):
             record = copy.copy(value)
@@ -38,12 +40,24 @@ def map_arrays(change: Callable[[Any, str], Any], arguments: Arguments) -> dict[
     return {name: mapped(value, name, 0) for name, value in arguments.items()}
 
 
+def _mapped_dataset(change: Callable[[Any, str], Any], dataset: Any, path: str) -> Any:
+    old = dict(dataset.data_vars)
+    new = {key: change(x, column_path(path, key)) for key, x in old.items()}
+    if all(x is None or x is old[key] for key, x in new.items()):
+        return dataset
+    built = type(dataset)(new, attrs=dataset.attrs)
+    apart = {key: x for key, x in dataset.coords.items() if not set(x.dims) & set(built.dims)}
+    return built.assign_coords(apart)
+
+
 def _holds_arrays(value: Any) -> bool:
     """Whether a list or a tuple holds several arguments, and is not itself a column."""
     if not isinstance(value, list | tuple) or not 0 < len(value) <= _MOST_SEARCHED:
         return False
     if type(value) is tuple:
-        return any(type(x) in (list, dict) or getattr(x, "shape", ()) for x in value)
+        return any(
+            type(x) in (list, dict) or getattr(x, "shape", ()) or hasattr(x, "dims") for x in value
+        )
     return hasattr(value, "_make") or (type(value) is list and bool(getattr(value[0], "shape", ())))
 
 
@@ -131,7 +145,7 @@ def values_of(column: Any) -> np.ndarray:
         return np.asarray(column)
     try:
         array = np.array(column)
-    except ValueError:
+    except (TypeError, ValueError):
         return np.fromiter(column, dtype=object, count=len(column))
     if array.dtype.kind == "U":  # NumPy would turn numbers beside text into text.
         return np.fromiter(column, dtype=object, count=len(column))
@@ -153,13 +167,12 @@ def with_rows(
     given = changes or {}
 
     def change(value: Any, path: str) -> Any:
-        if not is_frame(value):
-            return (
-                _put(take_rows(value, rows), given.get(path), at_start) if path in paths else value
-            )
-        if not any(column_path(path, key) in paths for key in value.columns):
+        is_table = is_frame(value) and any(column_path(path, x) in paths for x in value.columns)
+        if not (is_table or path in paths):
             return value
-        frame = take_rows(value, rows)
+        frame = _renumbered(take_rows(value, rows), length_of(value), at_start)
+        if not is_table:
+            return _put(frame, given.get(path), at_start)
         if not given:
             return frame
         parts = [
@@ -181,13 +194,21 @@ def take_rows(table: Any, rows: np.ndarray) -> Any:
         return (tuple if isinstance(table, tuple) else list)(table[i] for i in rows.tolist())
     if not hasattr(table, "iloc"):
         return (table.tocsr() if is_sparse(table) else table)[rows]
-    taken = table.iloc[rows]
-    if table.index.dtype.kind == "i" and len(rows) > len(table):
-        # Copies get row numbers of their own, so that pandas can still align columns.
-        numbers, is_copy = np.array(taken.index), taken.index.duplicated()
-        numbers[is_copy] = numbers.max() + 1 + np.arange(is_copy.sum())
-        taken = taken.set_axis(numbers).rename_axis(table.index.name)
-    return taken
+    return table.iloc[rows]
+
+
+def _renumbered(table: Any, size: int, at_start: bool) -> Any:
+    """Rows added to a pandas object get numbers or days of their own, beyond those it had."""
+    count = length_of(table) - size
+    if not hasattr(table, "iloc") or count <= 0 or table.index.dtype.kind not in "ifM":
+        return table
+    import pandas as pd
+
+    own = table.index[count:] if at_start else table.index[:size]
+    steps = np.arange(-count, 0) if at_start else np.arange(1, count + 1)
+    end = own.min() if at_start else own.max()
+    added = pd.Index(end + (pd.to_timedelta(steps, "D") if own.dtype.kind == "M" else steps))
+    return table.set_axis((added.append(own) if at_start else own.append(added)).rename(own.name))
 
 
 def _put(column: Any, values: Sequence[Any] | None, at_start: bool) -> Any:
@@ -214,7 +235,8 @@ def _put(column: Any, values: Sequence[Any] | None, at_start: bool) -> Any:
 def _join(parts: list[Any], order: int) -> np.ndarray:
     kept, values = parts
     added = np.array(values, dtype=None if kept.dtype.kind in "USiu" else kept.dtype)
-    return np.concatenate([kept, added][::order])
+    joined = np.concatenate([kept, added][::order])
+    return joined.view(np.recarray) if isinstance(kept, np.recarray) else joined
 
 
 def _put_in_pandas(column: Any, parts: list[Any], order: int) -> Any:

@@ -6,6 +6,7 @@ It is JSON in the posterior's attribute `inputs`, which selecting and thinning l
 import json
 import zlib
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -40,6 +41,8 @@ class Column(NamedTuple):
     groups: list[str]
     """The coded dimensions within whose levels it was constant."""
     categories: list[str] | None
+    distinct: int | None
+    """The checksum of its distinct values, if they may be labels."""
 
     def begins(self, column: Any) -> bool:
         """Whether `column` is this one, perhaps with more rows after it."""
@@ -82,11 +85,7 @@ def describe_inputs(model: Model) -> str:
         "levels": {dim: _packed(model.coords[dim]) for dim in model.levels},
         "outcomes": {x.name: x.levels for x in model.outcomes if x.levels},
         "implied_labels": {dim: _packed(x) for dim, x in model.implied_labels.items()},
-        "columns": {
-            path: Column(n, checksum(x, n), checksum(x, min(n, 1)), groups[path], _categories(x))
-            for path, x in columns.items()
-            for n in [length_of(x)]
-        },
+        "columns": {path: _described(x, groups[path]) for path, x in columns.items()},
         "layouts": {path: axes for path, axes in layouts.items() if len(axes) > 1},
         "starts": ode_starts(model),
     }
@@ -140,13 +139,35 @@ def checksum(column: Any, length: int) -> int:
         (sample @ np.sqrt(2 + np.arange(sample.shape[1]))) if graph.is_sparse(sample) else sample
     )
     values = values_of(values)
+    if values.dtype.kind == "V":
+        return zlib.crc32(repr(values.tolist()).encode())
     if values.dtype.kind not in "biuf":
-        values = np.where(pd.isna(values), np.nan, values.astype(object))
+        values = values.astype(object)
+        values = np.where(pd.isna(values), np.nan, values)
         try:
             values = values.astype(float)
         except (TypeError, ValueError, OverflowError):
             return zlib.crc32("\n".join(map(str, values.flat)).encode(errors="replace"))
     return zlib.crc32(np.where(np.isnan(values), np.nan, values + 0.0).astype("<f8").tobytes())
+
+
+def distinct_checksum(column: Any) -> int | None:
+    """Of the set of a column's values, if they are a few texts or whole numbers."""
+    import pandas as pd
+
+    values = values_of(column)
+    if values.ndim != 1 or values.dtype.kind not in "iUO" or not len(values):
+        return None
+    if values.dtype == object and pd.api.types.infer_dtype(values, skipna=False) != "string":
+        return None
+    distinct = pd.unique(values)
+    return checksum(np.sort(distinct), len(distinct)) if len(distinct) <= _MOST_CATEGORIES else None
+
+
+def _described(column: Any, groups: list[str]) -> Column:
+    length = length_of(column)
+    checksums = checksum(column, length), checksum(column, min(length, 1))
+    return Column(length, *checksums, groups, _categories(column), distinct_checksum(column))
 
 
 def _groups_of(columns: Mapping[str, Any], model: Model) -> dict[str, list[str]]:
@@ -160,8 +181,9 @@ def _groups_of(columns: Mapping[str, Any], model: Model) -> dict[str, list[str]]
             if length_of(column) == len(levels.codes) and not graph.is_sparse(column):
                 values = values_of(take_rows(column, rows))
                 values = np.where(pd.isna(values), "", values) if values.dtype == object else values
-                if np.array_equal(values[1:][is_repeat], values[:-1][is_repeat]):
-                    groups[path].append(dim)
+                with suppress(ValueError):  # Arrays in cells cannot be compared.
+                    if np.array_equal(values[1:][is_repeat], values[:-1][is_repeat]):
+                        groups[path].append(dim)
     return groups
 
 

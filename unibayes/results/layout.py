@@ -11,14 +11,14 @@ from typing import Any
 _DECLARED = "declared_dims"
 
 
-def in_one_order(group: Any) -> Any:
+def in_one_order(group: Any, *, may_alias: bool) -> Any:
     """The group with some variables moved later. If that is not enough, an axis gets an alias."""
     axes = {name: _own_dims(group, name) for name in group.data_vars}
     order, ranks = _order_of_variables(axes), dict[str, int]()
     variables, coords = {}, {}
     for name in order:
         variable, aliases, last = group.variables[name], {}, -1
-        for dim in axes[name]:
+        for dim in axes[name] if may_alias else ():
             alias = dim
             while ranks.get(alias, len(ranks)) < last or (alias != dim and alias in group):
                 alias += "_bis"

@@ -15,7 +15,7 @@ from scipy.interpolate import BSpline
 import unibayes as ub
 from support.fits import fit_with, predicted
 from support.numerics import assert_moments
-from unibayes import dist
+from unibayes import dist, results
 
 WIDE = dist.Normal(0, 10)
 
@@ -268,6 +268,24 @@ def test_a_statistic_of_one_row_is_found_in_any_container(x):
         ub.predict(model(x, 1), fit)
 
 
+@pytest.mark.parametrize(
+    ("column", "old", "new"),
+    [
+        (lambda x: pd.qcut(x, 2, labels=False), [1.0, 2, 5, 6], [10.0, 12]),
+        (lambda g: pd.get_dummies(g).to_numpy() @ [1, 2], list("aabb"), list("cb")),
+        (lambda X: X[0] - X[0].mean(), np.eye(2, 4), np.eye(2, 3)),
+        (lambda d: (d.x - d.x.mean()).values, TABLE[:4].to_xarray(), NEW.to_xarray()),
+        (lambda d: d.x - d.x.mean(), TABLE[:4].to_records(), NEW[:1].to_records()),
+        (lambda d: (d.index - d.index[0]).days, TABLE[:4].set_index("t"), NEW[:1].set_index("t")),
+    ],
+    ids=["bins", "dummies", "sideways", "dataset", "records", "index"],
+)
+def test_a_statistic_is_found_where_a_plain_copy_would_hide_it(column, old, new):
+    model = slope_on(column)
+    with pytest.raises(ub.ModelError, match="depends on the other new rows"):
+        ub.predict(model(new), fit_with(model(old, y=np.zeros(4)), 4, b=2))
+
+
 def test_the_refusal_names_the_column():
     @ub.model
     def model(table):
@@ -416,6 +434,16 @@ def test_an_imputed_value_is_not_taken_from_another_row():
         ub.predict(model(np.array([np.nan, 2, 7])), fit)
 
 
+def test_a_list_of_missing_rows_does_not_carry_their_values_over():
+    def mean(x, gaps):
+        z = ub.latent("z", dist.Normal(0, 1), shape=len(gaps))
+        return np.nan_to_num(x) + np.eye(len(x))[:, gaps] @ z
+
+    model = with_mean(mean)
+    fit = fit_with(model([1, np.nan, 3], [1], y=np.zeros(3)), z=50)
+    assert_moments(predicted(model([2, np.nan], [1]), fit, kind="mean")[..., 1], 0, 1)
+
+
 def test_coefficients_as_many_as_the_rows_are_kept():
     model = with_mean(lambda X: X @ ub.latent("b", WIDE, shape=2))
     assert means(model(np.ones((2, 2))), fit_with(model(np.eye(2), y=[0, 0]), 4, b=[1, 2])) == [
@@ -436,6 +464,22 @@ def test_a_differential_equation_keeps_its_start():
     assert means(model([5.5, 7.5]), fit, resample="y") == pytest.approx(10 * np.exp([0, -1]))
     with pytest.raises(ub.ModelError, match="start again"):
         ub.predict(model([5.5, 7]), fit)
+
+
+# Formulas
+
+
+@pytest.mark.parametrize("side", ["x * g + (1 + x | k)", "s(x) + scale(k) + C(k):x", "mi(x) + g"])
+def test_every_term_of_a_formula_predicts_one_row(side, tmp_path):
+    table = pd.concat([TABLE, TABLE.assign(x=TABLE.x**0.5)], ignore_index=True).assign(
+        y=np.arange(16)
+    )
+    table.loc[3, "x"] = np.nan if "mi" in side else 7
+    f = ub.formula(f"y ~ {side}")
+    prior = results.group(ub.sample_prior(f(table), draws=1, seed=1), "prior")
+    values = {x.name: prior[x.name].values[0, 0] for x in f(table).latents}
+    fit = reloaded(fit_with(f(table), 4, **values), tmp_path)
+    assert means(f(table[5:6][["k", "g", "x"]]), fit) == pytest.approx(means(f(table), fit)[5:6])
 
 
 # The rule, on random models

@@ -182,7 +182,7 @@ def _require_enough(axis: _Axis, places: np.ndarray, model: Model) -> None:
         is_shuffled = not (lost or has_unseen or latent.ordered)
         if not is_shuffled or len(latent.prior.event_shape) > 1:
             raise axis.refusal(f"its elements form one value, whose labels cannot change. {keep}")
-    if lost and (axis.reach.is_pooled or (axis.is_joint and has_unseen)):
+    if lost and len(places) and (axis.reach.is_pooled or (axis.is_joint and has_unseen)):
         raise axis.refusal(
             f"its elements bear on each other, but the fitted label {lost[0]!r} is left out. {keep}"
         )

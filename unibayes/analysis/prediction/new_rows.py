@@ -3,13 +3,15 @@
 import numbers
 from collections.abc import Collection
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
 from unibayes.analysis.prediction.axis_use import AxisUse
 from unibayes.analysis.prediction.history import History
 from unibayes.analysis.prediction.recall import Recalled
-from unibayes.language.columns import columns_of, length_of, map_arrays, values_of
+from unibayes.language import Model
+from unibayes.language.columns import Arguments, columns_of, length_of, map_arrays, values_of
 from unibayes.results.inputs import checksum
 
 
@@ -23,11 +25,26 @@ class NewRows:
             is_one_row = path in self.known and isinstance(value, numbers.Real | str)
             return np.array([value]) if is_one_row else value
 
-        self.arguments = map_arrays(as_column, recalled.arguments)
+        arguments = map_arrays(as_column, recalled.arguments)
+        columns = columns_of(arguments)
+        self.changed = recalled.inputs.changed(columns)
+        sizes = {x.shape[0] for x in self.model.outcomes if x.shape}
+        self._sideways = {
+            path
+            for path, x in columns.items()
+            if type(x) is np.ndarray and x.ndim == 2 and len(x) not in sizes and len(x.T) in sizes
+        }
+        """Matrices with a column for each row of an outcome, which are held transposed here."""
+        self.arguments = self._turned(arguments)
         self.columns = columns_of(self.arguments)
-        self.changed = recalled.inputs.changed(self.columns)
         self.growing: set[tuple[str, int]] = set()
         """The axes of latents that were seen to grow with the rows."""
+
+    def trial(self, arguments: Arguments, *, holds_levels: bool = True) -> Model | None:
+        return self.recalled.trial(self._turned(arguments), holds_levels=holds_levels)
+
+    def _turned(self, arguments: Arguments) -> dict[str, Any]:
+        return map_arrays(lambda x, path: x.T if path in self._sideways else x, arguments)
 
     @cached_property
     def are_fitted(self) -> bool:

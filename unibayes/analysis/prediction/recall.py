@@ -18,7 +18,7 @@ from unibayes.analysis.prediction.axis_use import AxisUse
 from unibayes.analysis.prediction.history import History
 from unibayes.analysis.prediction.trials import Baseline, attempt
 from unibayes.errors import DataError, ModelError, UnibayesError
-from unibayes.language import Model, Site
+from unibayes.language import Deterministic, Model, Outcome
 from unibayes.language.columns import Arguments, columns_of, length_of, values_of
 from unibayes.language.fitted import Fitted, joined, require_unambiguous
 from unibayes.language.model import Unfinished
@@ -50,7 +50,7 @@ class Recalled:
         return Baseline(self.model, self.fit, predicted_sites(self.model))
 
 
-def predicted_sites(model: Model) -> list[Site]:
+def predicted_sites(model: Model) -> list[Outcome | Deterministic]:
     return [*(model.outcomes or model.deterministics)]
 
 

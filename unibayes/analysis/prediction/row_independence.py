@@ -6,29 +6,26 @@ for the original rows must stay the same. Calls that the function refuses show n
 """
 
 import dataclasses
-import numbers
-from collections.abc import Iterator, Sequence
-from functools import cached_property
+from collections.abc import Iterator
 from itertools import chain
 
 import numpy as np
 
-from unibayes import results
 from unibayes.analysis.prediction.new_rows import NewRows
 from unibayes.analysis.prediction.recall import predicted_sites
+from unibayes.analysis.prediction.table_trials import TableTrials, grown_axes, grown_outcomes
 from unibayes.analysis.prediction.trials import Baseline, Outputs
 from unibayes.dist import Markov
 from unibayes.errors import ModelError
 from unibayes.language import Latent, Model, Outcome
-from unibayes.language.changed_copies import Copies, tables_of
-from unibayes.language.columns import columns_of, length_of, values_of, with_rows
+from unibayes.language.changed_copies import Copies, count_copies, tables_of
+from unibayes.language.columns import columns_of, length_of, map_arrays, values_of, with_rows
 from unibayes.language.model import default_dim
-from unibayes.language.same_labels import UNSEEN, begins_with, find, is_counting
-from unibayes.results.inputs import ode_starts
+from unibayes.language.same_labels import is_counting
+from unibayes.results.inputs import distinct_checksum, ode_starts
 
-_MOST_TRIALS = 24
-_MOST_MADE_UP_LEVELS = 2
-Axes = set[tuple[str, int]]
+_MOST_ROWS_BY_CHANCE = 50
+"""A table of fewer rows may be as long as a vector of knots or weights."""
 
 
 def require_independent(rows: NewRows, *, with_values: bool = False) -> None:
@@ -43,7 +40,8 @@ def require_independent(rows: NewRows, *, with_values: bool = False) -> None:
             for length in sorted(set(lengths.values())) or [0]:
                 part = [path for path in table if lengths.get(path, length) == length]
                 if rows.changed.intersection(part):
-                    _Table(rows, part, table, with_values).require_independent()
+                    _require_rows_apart(TableTrials(rows, part, table, with_values))
+        _note_imputed(rows)
 
 
 def _require_fitted_starts(rows: NewRows) -> None:
@@ -76,214 +74,174 @@ def _require_no_statistic_in_graph(rows: NewRows) -> None:
             )
 
 
-class _Table:
-    """The trials of some columns of one length."""
-
-    def __init__(self, rows: NewRows, part: list[str], whole: list[str], with_values: bool) -> None:
-        self.rows, self.model, self.with_values = rows, rows.model, with_values
-        self.paths, self.size = part, length_of(rows.columns[part[0]])
-        dims = {path: dim for path in whole if (dim := self._dim_labelled_by(path))}
-        self.identifiers = list(dims)
-        self.holds_levels = not any(dims.get(path) in self.model.levels for path in part)
-        integers = {k: x for k, x in rows.arguments.items() if isinstance(x, numbers.Integral)}
-        counts = [name for name, value in integers.items() if value == self.size]
-        changed = [path for path in part if path in rows.changed]
-        readings = [(part, []), (whole, []), (changed, []), (whole, counts)]
-        self.readings = [x for i, x in enumerate(readings) if x not in readings[:i]]
-        """Which columns, and which counts of them, may have to grow together."""
-        self.trials = 0
-        self._baselines: dict[frozenset[str], Baseline] = {}
-
-    def _dim_labelled_by(self, path: str) -> str | None:
-        """The declared dimension whose labels a column holds, so that it can repeat none."""
-        for dim, labels in self.model.coords.items():
-            levels = self.model.levels.get(dim)
-            if len(labels) != self.size or not (levels.is_declared if levels else True):
-                continue
-            if levels or not is_counting(labels):
-                values = values_of(self.rows.columns[path])
-                if values.ndim == 1 and begins_with(values, labels):
-                    return dim
-        return None
-
-    def require_independent(self) -> None:
-        self._check(is_above=True, at_start=False)
-        self._check(is_above=False, at_start=not self._is_series())
-
-    def _check(self, *, is_above: bool, at_start: bool) -> None:
-        self.trials = 0
-        paths = [x for x in self.paths if not self.rows.is_forecast(x)]
-        suspects = [x for x in paths if x in self.rows.changed]
-        if at_start and self._baseline(self.model).ode_tolerance:
+def _require_rows_apart(table: TableTrials) -> None:
+    rows = table.rows
+    for is_above in (True, False):
+        at_start = not (is_above or _is_series(table))
+        paths = [path for path in table.paths if not rows.is_forecast(path)]
+        # A statistic of columns that are the fitted ones is the fitted statistic.
+        suspects = [path for path in paths if path in rows.changed]
+        if at_start and table.baseline().ode_tolerance:
             # A differential equation may start from its first row, if that is as in the fit.
-            paths = suspects = [x for x in paths if not self.rows.begins_as_fitted(x)]
-        for table, counts in self.readings:
-            distinct = [x for x in self.identifiers if x in table]
-            plain = Copies(table, (), is_above, at_start, distinct=distinct, counts=counts)
-            trials = list(self._trials(plain, self._sets(paths)))
-            for copies, model in trials:
-                self._judge(copies, model, None if suspects == self.paths else suspects)
-            if trials:
-                return
+            paths = suspects = [path for path in paths if not rows.begins_as_fitted(path)]
+        for copies, model in table.changing(paths, is_above=is_above, at_start=at_start):
+            _judge(table, copies, model, None if suspects == table.paths else suspects)
+    for path in sorted(table.unchangeable & rows.changed):
+        _require_labels_apart(table, path)
 
-    def _sets(self, paths: Sequence[str]) -> list[list[str]]:
-        """Columns that describe a group, and not a row, must change together."""
-        known = self.rows.known
-        grouped = [x for x in paths if x in known and known[x].groups]
-        return [grouped] * bool(grouped) + [[x] for x in paths if x not in grouped]
 
-    def _trials(self, plain: Copies, sets: list[list[str]]) -> Iterator[tuple[Copies, Model]]:
-        """Calls that change all of these columns between them, as far as the function allows."""
-        for is_scattered in (True, False)[: 1 + (len(sets) == 1)]:
-            copies = dataclasses.replace(plain, changed=sets, is_scattered=is_scattered)
-            if model := self._call(copies):
-                yield copies, model
-                return
-        if not sets or not (model := self._call(plain)):
-            return
-        if len(sets) == 1:
-            yield plain, model
-        elif self.trials < _MOST_TRIALS:
-            yield from self._trials(plain, sets[: len(sets) // 2])
-            yield from self._trials(plain, sets[len(sets) // 2 :])
-
-    def _call(self, copies: Copies, *, holds_levels: bool = True) -> Model | None:
-        self.trials += 1
-        try:
-            arguments = copies.added_to(self.rows.arguments)
-        except Exception:  # A container may refuse a made-up value, as an enum does.
-            return None
-        return self.rows.recalled.trial(arguments, holds_levels=holds_levels and self.holds_levels)
-
-    def _judge(self, copies: Copies, model: Model, suspects: list[str] | None) -> None:
-        """Refuse the model if a trial changed its rows, and nothing harmless explains that."""
-        baseline, at_end = self._baseline(model), copies.at_start
-        changed = baseline.changed_in(model, at_end=at_end)
-        if _grown_outcomes(self.model, model) or not changed:
-            self.rows.growing |= _grown_axes(self.model, model)
-        if not changed:
-            return
-        plain = dataclasses.replace(copies, changed=())
-        unchanged = self._call(plain)
-        if grown := _grown_outcomes(self.model, unchanged or model):
-            # An outcome of all the rows together, such as their total, must change.
-            changed = [
-                x for x in changed if x in grown or x in {y.name for y in self.model.latents}
-            ]
-        elif not (copies.distinct and _grown_axes(self.model, model)):
-            return
-        for other in self._other_readings(copies):
+def _judge(table: TableTrials, copies: Copies, longer: Model, suspects: list[str] | None) -> None:
+    """Refuse the model if a trial changed its rows, and nothing harmless explains that."""
+    model, baseline, at_end = table.rows.model, table.baseline(longer), copies.at_start
+    changed = baseline.changed_in(longer, at_end=at_end)
+    if grown_outcomes(model, longer) or not changed:
+        table.rows.growing |= grown_axes(model, longer)
+    if not changed:
+        return
+    plain = dataclasses.replace(copies, changed=())
+    unchanged = table.call(plain)
+    if grown := grown_outcomes(model, unchanged or longer):
+        # An outcome of all the rows together, such as their total, must change.
+        changed = [x for x in changed if x in grown | {y.name for y in model.latents}]
+    elif not (copies.distinct and grown_axes(model, longer)):
+        return
+    for other in filter(None, _other_readings(table, copies)):
+        if copies.distinct or grown_outcomes(model, other):
             changed = [x for x in changed if x in baseline.changed_in(other, at_end=at_end)]
-        if not changed or not self._is_repeatable(baseline) or self._only_sorts(baseline, copies):
-            return
-        blamed = self._blamed(baseline, plain, unchanged, suspects or self.paths)
-        if blamed or suspects is None or unchanged is None or copies.distinct:
-            raise _refusal(changed[0], blamed, self.model, at_end)
+    if not changed or _is_random(table.rows, baseline) or _only_sorts(table, baseline, copies):
+        return
+    column = unchanged and _blamed(table, baseline, plain, unchanged, suspects or table.paths)
+    if column or suspects is None or unchanged is None or copies.distinct:
+        raise _refusal(changed[0], column, model, at_end)
 
-    def _other_readings(self, copies: Copies) -> Iterator[Model]:
-        """The same trial with made-up labels as new levels, or less a vector that is no column."""
-        others = [self._call(copies, holds_levels=False)] if self.model.levels else []
-        for path in copies.table if 1 < self.size < 50 and len(copies.table) > 1 else ():
-            if path not in self.rows.known and not path.endswith("']"):
-                table = [x for x in copies.table if x != path]
-                others.append(self._call(dataclasses.replace(copies, table=table)))
-        return (
-            x
-            for x in others
-            if x is not None and (copies.distinct or _grown_outcomes(self.model, x))
-        )
 
-    def _is_repeatable(self, baseline: Baseline) -> bool:
-        """A function that adds random noise to its data changes them with no rows added."""
-        again = self.rows.recalled.trial(self.rows.arguments)
-        return again is not None and not baseline.changed_in(again)
-
-    def _only_sorts(self, baseline: Baseline, copies: Copies) -> bool:
-        """Whether the function moves the rows, and gives each the value that it had elsewhere."""
-        distinct = dataclasses.replace(copies, changed=(), distinct=[*chain(*copies.changed)])
-        models = [self._call(dataclasses.replace(distinct, is_above=x)) for x in (True, False)]
-        if None in models:
-            return False
-        longer = dataclasses.replace(distinct, is_above=True).added_to(self.rows.arguments)
-        rows = np.arange(length_of(columns_of(longer)[copies.table[0]]))[::-1]
-        if not (turned := self.rows.recalled.trial(with_rows(longer, copies.table, rows))):
-            return False
-        above, below, backwards = (_flat(baseline.outputs_of(x)) for x in (*models, turned) if x)
-
-        def are_close(a: list[np.ndarray], b: list[np.ndarray]) -> bool:
-            return [x.shape for x in a] == [x.shape for x in b] and all(
-                np.allclose(x, y, 0, baseline.tolerance(x), True) for x, y in zip(a, b, strict=True)
+def _other_readings(table: TableTrials, copies: Copies) -> Iterator[Model | None]:
+    """The same trial, under other guesses at what the arguments are."""
+    rows = table.rows
+    if rows.model.levels:  # A made-up label needs a place in arrays that follow the levels.
+        yield table.call(copies, holds_levels=False)
+    is_short = 1 < table.size < _MOST_ROWS_BY_CHANCE and len(copies.table) > 1
+    for path in copies.table if is_short else ():
+        if path not in rows.known and not path.endswith("']"):  # It may be no column at all.
+            yield table.call(
+                dataclasses.replace(copies, table=[x for x in copies.table if x != path])
             )
 
-        stays = are_close(above, [x[:, ::-1] if x.ndim > 1 else x for x in backwards])
-        if stays or are_close(above, below):  # The second is so of a row's number.
-            return False
-        ordered = [[np.sort(x.reshape(len(x), -1)) for x in some] for some in (above, backwards)]
-        return are_close(*ordered) and all(
-            _is_among(own[-1].ravel(), every[-1], baseline.tolerance(every))
-            for own, every in zip(_flat(baseline.outputs), ordered[0], strict=False)
+    def moved_on(value: object, path: str) -> object:
+        is_other = path in rows.columns and path not in copies.table
+        if not is_other or (values := values_of(value)).dtype.kind != "i":
+            return value
+        are_row_numbers = ((values >= 0) & (values < table.size)).all()
+        return values + count_copies(table.size) if are_row_numbers else value
+
+    if copies.at_start and len(rows.columns) > len(copies.table):
+        yield table.call(copies, arguments=map_arrays(moved_on, rows.arguments))
+
+
+def _is_random(rows: NewRows, baseline: Baseline) -> bool:
+    """A function that adds noise to its data changes them with no rows added."""
+    again = rows.trial(rows.arguments)
+    return again is None or bool(baseline.changed_in(again))
+
+
+def _only_sorts(table: TableTrials, baseline: Baseline, copies: Copies) -> bool:
+    """Whether the function moves the rows, and gives each the value that it had elsewhere."""
+    paths = [*chain(*copies.changed), *copies.distinct]
+    distinct = dataclasses.replace(copies, changed=(), distinct=paths, is_above=True)
+    models = [table.call(dataclasses.replace(distinct, is_above=x)) for x in (True, False)]
+    if None in models:
+        return False
+    longer = distinct.added_to(table.rows.arguments)
+    order = np.arange(length_of(columns_of(longer)[copies.table[0]]))[::-1]
+    if not (turned := table.rows.trial(with_rows(longer, copies.table, order))):
+        return False
+    above, below, backwards = (_flat(baseline.outputs_of(x)) for x in (*models, turned) if x)
+
+    def are_close(a: list[np.ndarray], b: list[np.ndarray]) -> bool:
+        return [x.shape for x in a] == [x.shape for x in b] and all(
+            np.allclose(x, y, 0, baseline.tolerance(x), True) for x, y in zip(a, b, strict=True)
         )
 
-    def _blamed(
-        self, baseline: Baseline, plain: Copies, unchanged: Model | None, paths: list[str]
-    ) -> str | None:
-        """A column whose made-up values change the original rows."""
-        if unchanged is None:
-            return None
-        before = baseline.outputs_of(unchanged, at_end=plain.at_start)
+    stays = are_close(above, [x[:, ::-1] if x.ndim > 1 else x for x in backwards])
+    if stays or are_close(above, below):  # The second is so of a row's number.
+        return False
+    ordered = [[np.sort(x.reshape(len(x), -1)) for x in some] for some in (above, backwards)]
+    return are_close(*ordered) and all(
+        _is_among(own[-1].ravel(), every[-1], baseline.tolerance(every))
+        for own, every in zip(_flat(baseline.outputs), ordered[0], strict=False)
+    )
 
-        def matters(some: list[str]) -> bool:
-            self.trials = 0
-            after = (
-                baseline.outputs_of(x, at_end=plain.at_start)
-                for _, x in self._trials(plain, self._sets(some))
-            )
-            return any(baseline.differing(before, x, plain.at_start) for x in after)
 
-        if not matters(paths):
-            return None
-        while len(paths) > 1:
-            first, second = paths[: len(paths) // 2], paths[len(paths) // 2 :]
-            paths = second if matters(second) else first
-        return paths[0]
+def _blamed(
+    table: TableTrials, baseline: Baseline, plain: Copies, unchanged: Model, paths: list[str]
+) -> str | None:
+    """A column whose made-up values change the original rows."""
+    at_end = plain.at_start
+    before = baseline.outputs_of(unchanged, at_end=at_end)
 
-    def _baseline(self, longer: Model) -> Baseline:
-        """Of what is predicted, and of the priors of the latents that will be drawn."""
-        growing = {name for name, _ in _grown_axes(self.model, longer)}
-        drawn = frozenset(growing | self._with_new_labels | {*self.rows.resample})
-        if drawn not in self._baselines:
-            sites = [
-                *predicted_sites(self.model),
-                *(x for x in self.model.latents if x.name in drawn),
-            ]
-            fit = self.rows.recalled.fit
-            self._baselines[drawn] = Baseline(self.model, fit, sites, values=self.with_values)
-        return self._baselines[drawn]
+    def matters(some: list[str]) -> bool:
+        after = (baseline.outputs_of(x, at_end=at_end) for _, x in table.of(plain, some))
+        return any(baseline.differing(before, x, at_end) for x in after)
 
-    @cached_property
-    def _with_new_labels(self) -> set[str]:
-        stored, coords = (
-            results.group(self.rows.recalled.fit, "posterior").variables,
-            self.model.coords,
-        )
-        dims = {dim for x in self.model.latents for dim in x.dims if dim in stored}
-        new = {dim for dim in dims if (find(coords[dim], stored[dim].values) == UNSEEN).any()}
-        return {x.name for x in self.model.latents if new.intersection(x.dims)}
+    if not matters(paths):
+        return None
+    while len(paths) > 1:
+        first, second = paths[: len(paths) // 2], paths[len(paths) // 2 :]
+        paths = second if matters(second) else first
+    return paths[0]
 
-    def _is_series(self) -> bool:
-        """Whether rows may depend on earlier ones, because those are the fitted or stand alone."""
-        rows, latents = self.rows, {x.name: x for x in self.model.latents}
-        for name, axis in rows.growing:
-            latent, labels = latents[name], self.model.coords[latents[name].dims[axis]]
-            is_labelled = latent.dims[axis] != default_dim(name, axis) and not is_counting(labels)
-            is_tied = _is_joint(latent) or rows.use.of(latent, axis).is_pooled
-            if is_tied and (is_labelled or name in rows.resample):
-                return True
-        return (
-            any(x.name in rows.resample or _is_joint(x, self.size) for x in self.model.outcomes)
-            or rows.extend_fitted(self.size)
-            or rows.outcomes_extend_fitted
-        )
+
+def _require_labels_apart(table: TableTrials, path: str) -> None:
+    """Where one more label is refused, as by a fixed number of dummies, rename one instead."""
+    rows, baseline = table.rows, table.baseline()
+    values, own = values_of(rows.columns[path]), distinct_checksum(rows.columns[path])
+    if own is None or (path in rows.known and rows.known[path].distinct == own):
+        return
+    is_kept = values != min(values.tolist())
+    renamed = {
+        path: np.where(is_kept, values, values.max() + 1 if values.dtype.kind == "i" else "~")
+    }
+    other = rows.trial(with_rows(rows.arguments, [path], np.arange(table.size), renamed))
+    for site, arrays in baseline.outputs_of(other).items() if other else ():
+        for old, new in zip(baseline.outputs[site], arrays, strict=False):
+            is_by_row = old.shape == new.shape and old.shape[1:2] == (table.size,)
+            if is_by_row and not np.allclose(
+                old[:, is_kept], new[:, is_kept], 0, baseline.tolerance(old), True
+            ):
+                raise _refusal(site, path, rows.model, False)
+
+
+def _note_imputed(rows: NewRows) -> None:
+    """Find the latents that have an element for each of a list of the rows with missing values."""
+    if len(tables_of(rows.columns)) < 2:
+        return
+    arrays = {path: values_of(x) for path, x in rows.columns.items()}
+    gaps = [np.flatnonzero(np.isnan(x)) for x in arrays.values() if x.dtype.kind == "f"]
+    for path, values in arrays.items():
+        if (
+            values.dtype.kind == "i"
+            and values.size
+            and any(np.array_equal(values, x) for x in gaps)
+        ):
+            longer = rows.trial(Copies([path]).added_to(rows.arguments))
+            rows.growing |= grown_axes(rows.model, longer or rows.model)
+
+
+def _is_series(table: TableTrials) -> bool:
+    """Whether rows may depend on earlier ones, because those are the fitted or stand alone."""
+    rows, model = table.rows, table.rows.model
+    latents = {x.name: x for x in model.latents}
+    for name, axis in rows.growing:
+        latent, dim = latents[name], latents[name].dims[axis]
+        is_labelled = dim != default_dim(name, axis) and not is_counting(model.coords[dim])
+        is_tied = _is_joint(latent) or rows.use.of(latent, axis).is_pooled
+        if is_tied and (is_labelled or name in rows.resample):
+            return True
+    return (
+        any(x.name in rows.resample or _is_joint(x, table.size) for x in model.outcomes)
+        or rows.extend_fitted(table.size)
+        or rows.outcomes_extend_fitted
+    )
 
 
 def _is_joint(site: Latent | Outcome, rows: int | None = None) -> bool:
@@ -291,23 +249,6 @@ def _is_joint(site: Latent | Outcome, rows: int | None = None) -> bool:
     if isinstance(law, Markov):
         return True
     return bool(law.event_shape) and (rows is None or site.batch_shape[:1] != (rows,))
-
-
-def _grown_outcomes(model: Model, longer: Model) -> set[str]:
-    sizes = {x.name: np.prod(x.shape) for x in predicted_sites(model)}  # type: ignore[attr-defined]
-    return {x.name for x in predicted_sites(longer) if np.prod(x.shape) > sizes.get(x.name, np.inf)}  # type: ignore[attr-defined]
-
-
-def _grown_axes(model: Model, longer: Model) -> Axes:
-    shapes = {x.name: x.shape for x in model.latents}
-    return {
-        (latent.name, axis)
-        for latent in longer.latents
-        for axis, (old, new) in enumerate(
-            zip(shapes.get(latent.name, ()), latent.shape, strict=False)
-        )
-        if new > old + _MOST_MADE_UP_LEVELS
-    }
 
 
 def _flat(outputs: Outputs) -> list[np.ndarray]:

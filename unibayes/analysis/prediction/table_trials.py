@@ -1,0 +1,134 @@
+"""Calls of a model function in which one table has changed copies of a row added."""
+
+import dataclasses
+import numbers
+from collections.abc import Iterator, Sequence
+from functools import cached_property
+
+import numpy as np
+
+from unibayes import results
+from unibayes.analysis.prediction.new_rows import NewRows
+from unibayes.analysis.prediction.recall import predicted_sites
+from unibayes.analysis.prediction.trials import Baseline
+from unibayes.language import Model
+from unibayes.language.changed_copies import Copies
+from unibayes.language.columns import Arguments, length_of, values_of
+from unibayes.language.same_labels import UNSEEN, begins_with, find, is_counting
+
+_MOST_CALLS = 24
+_MOST_MADE_UP_LEVELS = 2
+Trial = tuple[Copies, Model]
+
+
+class TableTrials:
+    """`paths` are the table's columns, and `alike` all the columns of its length."""
+
+    def __init__(
+        self, rows: NewRows, paths: list[str], alike: list[str], with_values: bool
+    ) -> None:
+        self.rows, self.paths, self.size = rows, paths, length_of(rows.columns[paths[0]])
+        self.unchangeable: set[str] = set()
+        """Columns in which the function took no made-up value."""
+        self._alike, self._with_values, self._calls = alike, with_values, 0
+        self._identifiers = {path: dim for path in alike if (dim := self._dim_labelled_by(path))}
+        self._holds_levels = not any(self._identifiers.get(x) in rows.model.levels for x in paths)
+        self._baselines: dict[frozenset[str], Baseline] = {}
+
+    def changing(self, paths: list[str], *, is_above: bool, at_start: bool) -> list[Trial]:
+        """Trials that change these columns, under the first reading of the table that builds."""
+        changed = [path for path in self.paths if path in self.rows.changed]
+        integers = {k: x for k, x in self.rows.arguments.items() if isinstance(x, numbers.Integral)}
+        counts = [name for name, value in integers.items() if value == self.size]
+        tables = [(self.paths, []), (self._alike, []), (changed, []), (self._alike, counts)]
+        for table, counted in (x for i, x in enumerate(tables) if x not in tables[:i]):
+            distinct = [path for path in self._identifiers if path in table]
+            plain = Copies(table, (), is_above, at_start, distinct=distinct, counts=counted)
+            if trials := self.of(plain, paths):
+                return trials
+        # It may refuse equal values, as quantile bins do.
+        copies = Copies(self.paths, (), is_above, at_start, distinct=paths)
+        return [(copies, model)] if paths and (model := self.call(copies)) else []
+
+    def of(self, plain: Copies, paths: Sequence[str]) -> list[Trial]:
+        """Trials that change all these columns between them, as far as the function allows."""
+        known, self._calls = self.rows.known, 0
+        # Columns that describe a group, and not a row, must change together.
+        grouped = [x for x in paths if x in known and known[x].groups]
+        sets = [grouped] * bool(grouped) + [[x] for x in paths if x not in grouped]
+        return list(self._halving(plain, sets))
+
+    def _halving(self, plain: Copies, sets: list[list[str]]) -> Iterator[Trial]:
+        for is_scattered in (True, False)[: 1 + (len(sets) == 1)]:
+            copies = dataclasses.replace(plain, changed=sets, is_scattered=is_scattered)
+            if model := self.call(copies):
+                yield copies, model
+                return
+        if not sets or not (model := self.call(plain)):
+            return
+        if len(sets) == 1:
+            self.unchangeable.update(sets[0])
+            yield plain, model
+        elif self._calls < _MOST_CALLS:
+            yield from self._halving(plain, sets[: len(sets) // 2])
+            yield from self._halving(plain, sets[len(sets) // 2 :])
+
+    def call(
+        self, copies: Copies, *, holds_levels: bool = True, arguments: Arguments | None = None
+    ) -> Model | None:
+        self._calls += 1
+        try:
+            longer = copies.added_to(self.rows.arguments if arguments is None else arguments)
+        except Exception:  # A container may refuse a made-up value, as an enum does.
+            return None
+        return self.rows.trial(longer, holds_levels=holds_levels and self._holds_levels)
+
+    def baseline(self, longer: Model | None = None) -> Baseline:
+        """Of what is predicted, and of the priors of the latents that will be drawn."""
+        model, fit = self.rows.model, self.rows.recalled.fit
+        growing = {name for name, _ in grown_axes(model, longer or model)}
+        drawn = frozenset(growing | self._with_new_labels | {*self.rows.resample})
+        if drawn not in self._baselines:
+            sites = [*predicted_sites(model), *(x for x in model.latents if x.name in drawn)]
+            self._baselines[drawn] = Baseline(model, fit, sites, values=self._with_values)
+        return self._baselines[drawn]
+
+    @cached_property
+    def _with_new_labels(self) -> set[str]:
+        model, stored = (
+            self.rows.model,
+            results.group(self.rows.recalled.fit, "posterior").variables,
+        )
+        dims = {dim for x in model.latents for dim in x.dims if dim in stored}
+        new = {dim for dim in dims if (find(model.coords[dim], stored[dim].values) == UNSEEN).any()}
+        return {x.name for x in model.latents if new.intersection(x.dims)}
+
+    def _dim_labelled_by(self, path: str) -> str | None:
+        """The declared dimension whose labels a column holds, so that it can repeat none."""
+        for dim, labels in self.rows.model.coords.items():
+            levels = self.rows.model.levels.get(dim)
+            if len(labels) == self.size and (
+                levels.is_declared if levels else not is_counting(labels)
+            ):
+                values = values_of(self.rows.columns[path])
+                if values.ndim == 1 and begins_with(values, labels):
+                    return dim
+        return None
+
+
+def grown_outcomes(model: Model, longer: Model) -> set[str]:
+    sizes = {x.name: np.prod(x.shape) for x in predicted_sites(model)}
+    return {x.name for x in predicted_sites(longer) if np.prod(x.shape) > sizes.get(x.name, np.inf)}
+
+
+def grown_axes(model: Model, longer: Model) -> set[tuple[str, int]]:
+    """Those of latents that have gained an element for each copy, and not just for a new label."""
+    shapes = {x.name: x.shape for x in model.latents}
+    return {
+        (latent.name, axis)
+        for latent in longer.latents
+        for axis, (old, new) in enumerate(
+            zip(shapes.get(latent.name, ()), latent.shape, strict=False)
+        )
+        if new > old + _MOST_MADE_UP_LEVELS
+    }
