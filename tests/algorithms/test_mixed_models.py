@@ -72,6 +72,7 @@ def test_they_hold_by_hand_and_with_predictors_in_other_units(name, form, shift,
     assert_as_in_lme4(name, lme4_model(name, form, shift, stretch), seed=abs(shift))
 
 
+@long
 def test_a_covariance_is_not_inverted_on_the_way_to_its_mode():
     assert_as_in_lme4("orthodont", lme4_model("orthodont", "wishart"), seed=1)
 
@@ -83,6 +84,18 @@ def test_cbpp_by_quadrature_with_a_profile_interval():
     fit = ub.infer(model, ub.MLE(nodes=1), seed=1)
     interval = ub.confidence_interval(model, fit, "sd_herd")
     assert interval == pytest.approx([0.34607, 1.09989], abs=2e-3)
+
+
+@long
+def test_a_formula_has_the_errors_and_the_profiles_of_lme4():
+    model = ub.formula(FORMULAS["sleepstudy"])(reference_table("sleepstudy"))
+    fit = ub.infer(model, "mle", seed=1)
+    assert fit.standard_errors["Intercept"].item() == pytest.approx(6.6321, abs=1e-3)
+    for name, expected in (
+        ("Intercept", [237.6807, 265.1295]),
+        ("subject_corr", [-0.4815, 0.6850]),
+    ):
+        assert ub.confidence_interval(model, fit, name).ravel() == pytest.approx(expected, abs=1e-3)
 
 
 def test_weights_count_as_rows_in_housing():

@@ -210,6 +210,25 @@ def test_lp_is_the_log_joint(objective, without_newton):
     assert fit.sample_stats["lp"].item() == pytest.approx(ub.log_density(model, at))
 
 
+@pytest.mark.long
+def test_the_states_of_a_series_are_integrated_out():
+    @ub.model
+    def local_level(y):
+        step, noise = (ub.latent(name, dist.HalfNormal(1)) for name in ("step", "noise"))
+        level = ub.latent("level", dist.RandomWalk(step, init=dist.Normal(0, 1)), shape=len(y))
+        ub.observe("y", dist.Normal(level, noise), y)
+
+    y, steps = X[:60].cumsum() + NOISE[:60], np.minimum.outer(*[np.arange(60)] * 2)
+    fit = em(local_level(y))
+    best = optimize.minimize(
+        lambda p: (
+            -stats.multivariate_normal.logpdf(y, cov=1 + p[0] ** 2 * steps + p[1] ** 2 * np.eye(60))
+        ),
+        [1, 1],
+    )
+    assert log_density(fit) == pytest.approx(-best.fun)
+
+
 def test_gaps_in_one_column_give_andersons_estimates(without_newton):
     y = PAIRS.copy()
     y[y[:, 0] > 1.5, 1] = np.nan

@@ -76,8 +76,7 @@ def report(model: Model, request: EM, steps: Steps, endings: list[Ending]) -> Dr
         problems += mode.problems(surface)
         attrs |= {key: mode.attrs[key] for key in ("converged", "faults")}
         if request.objective == "mle":
-            errors = standard_errors(mode)
-            groups["standard_errors"] = {x: (model.latent(x).dims, errors[x]) for x in errors}
+            groups["standard_errors"] = standard_errors(mode, model)
     elif run.has_settled:
         notes.append("the mode was not examined for a boundary or a flat direction")
     else:

@@ -63,11 +63,14 @@ class Completion:
     def _hide_latents(self, model: Model, group: list[Latent], effects: list[Latent]) -> Model:
         # Integrating out rebuilds no latent, so those of the first model still serve.
         rewrite = eliminate(model, [x.name for x in group])
-        marginal, (step,) = rewrite.model, rewrite.steps
+        marginal, step = rewrite.model, rewrite.steps[0]
         others = [x for x in effects if x in marginal.latents]
         is_shared = used_by([x for site in step.sites for x in site.expressions()], others)
         is_idle = all(site in group for site in children(model, group))
-        if is_shared or is_idle or (isinstance(step, Continuous) and not _is_gaussian(step)):
+        has_e_step = isinstance(step, Discrete) or (
+            isinstance(step, Continuous) and _is_gaussian(step)
+        )
+        if is_shared or is_idle or not has_e_step:
             self.steps |= {x.name: "integrated" for x in group}
             return marginal
         if isinstance(step, Discrete):
@@ -76,7 +79,7 @@ class Completion:
                 init = as_init(latent, self._init[latent.name])
             self.hidden.append(Choices.of_latent(step, init))
             self.stand_ins[latent.value] = fixed(np.resize(step._options, latent.shape))
-        else:
+        elif isinstance(step, Continuous):
             self.hidden.append(Gaussians(step))
             self.stand_ins |= step.means
         self.steps |= {x.name: "expected" for x in group}

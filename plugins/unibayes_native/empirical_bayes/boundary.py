@@ -18,8 +18,8 @@ from unibayes.density.terms import add_up
 from unibayes.graph import Expr, Value, as_expr
 from unibayes.language import Factor, Latent, Model
 from unibayes.passes.conjugacy.continuous import Continuous
-from unibayes.passes.conjugacy.discrete import Discrete
 from unibayes.passes.conjugacy.pairs import prior_of
+from unibayes.passes.marginalize import Step
 
 _MOST_PSEUDO_COUNTS = 1e7
 _LEAST_PRECISION_KEPT = 1e-10
@@ -29,9 +29,7 @@ _NEAR = 1e-3
 class Wall:
     """For the latents that `steps` integrate out, in the `parameters` that are maximised."""
 
-    def __init__(
-        self, steps: Sequence[Continuous | Discrete], parameters: Collection[Latent]
-    ) -> None:
+    def __init__(self, steps: Sequence[Step], parameters: Collection[Latent]) -> None:
         self._parameters, free = parameters, {x.value for x in parameters}
         self._nearness = {
             names: nearness

@@ -74,7 +74,7 @@ def run(model: Model, request: EmpiricalBayes, context: Context) -> Draws:
             problems += doubts
     values = fixed.restore(given.restore(values, count, rng), count, rng)
 
-    errors, is_rough = standard_errors(found), "laplace" in integration.values()
+    is_rough = "laplace" in integration.values()
     return Draws(
         {name: value[None] for name, value in values.items()},
         attrs=attrs,
@@ -82,7 +82,7 @@ def run(model: Model, request: EmpiricalBayes, context: Context) -> Draws:
         problems=problems,
         groups={
             "optimization": found.trace_group(model),
-            "standard_errors": {name: (model.latent(name).dims, errors[name]) for name in chosen},
+            "standard_errors": standard_errors(found, model),
         },
     )
 

@@ -88,3 +88,46 @@ def test_a_deterministic_has_a_wald_interval_where_it_has_an_error():
     assert [low, high] == pytest.approx(2 * ub.confidence_interval(model, fit, "mu", kind="wald"))
     with pytest.raises(ub.ModelError, match="no standard error of 'thrice'"):
         ub.confidence_interval(model, fit, "thrice", kind="wald")
+
+
+def test_a_deterministic_has_the_error_and_the_profile_of_a_latent_in_its_place():
+    @ub.model
+    def named(y):
+        mu, sigma = ub.latent("a", dist.Normal(0, 1)), ub.latent("b", dist.HalfNormal(1))
+        ub.deterministic("mu", centre := mu + 3 * sigma)
+        ub.deterministic("variance", sigma**2)
+        ub.deterministic("is_positive", centre > 0)
+        ub.observe("y", dist.Normal(centre, sigma), y)
+
+    fit, plain = ub.infer(model := named(Y), "mle", seed=1), ub.infer(normal(Y), "mle", seed=1)
+    errors = fit.standard_errors
+    assert errors["mu"].item() == pytest.approx(Y.std() / np.sqrt(5))
+    assert errors["variance"].item() == pytest.approx(Y.var() * np.sqrt(2 / 5))
+    assert np.isnan(errors["is_positive"].item())
+    for name, latent, power in (("mu", "mu", 1), ("variance", "sigma", 2)):
+        expected = ub.confidence_interval(normal(Y), plain, latent) ** power
+        assert ub.confidence_interval(model, fit, name) == pytest.approx(expected, rel=1e-4)
+
+
+@pytest.mark.long
+def test_the_elements_of_a_simplex_have_binomial_profiles():
+    @ub.model
+    def die():
+        ub.observe("y", dist.Multinomial(20, ub.latent("p", dist.Dirichlet(np.ones(3)))), counts)
+
+    counts = np.array([1, 6, 13])
+    ends = ub.confidence_interval(model := die(), ub.infer(model, "mle", seed=1), "p").T
+    falls = stats.binom.logpmf(counts, 20, counts / 20) - stats.binom.logpmf(counts, 20, ends)
+    assert falls == pytest.approx(CUT / 2, abs=1e-3)
+    assert (ends[0] < ends[1]).all()
+
+
+def test_the_profile_of_a_deterministic_ends_with_its_range():
+    @ub.model
+    def groups():
+        ub.deterministic("variance", (tau := ub.latent("tau", dist.HalfNormal(1))) ** 2)
+        ub.observe("y", dist.Normal(ub.latent("a", dist.Normal(0, tau), shape=len(Y)), 2.5), Y)
+
+    fit = ub.infer(model := groups(), "mle", seed=1)
+    expected = ub.confidence_interval(model, fit, "tau") ** 2
+    assert ub.confidence_interval(model, fit, "variance") == pytest.approx(expected, abs=1e-3)

@@ -45,7 +45,6 @@ def maximize_likelihood(model: Model, request: MLE, context: Context, compile: C
         notes = [note for note in objective.notes if note not in ignored]
     if len(values) < len(model.latents):
         values |= conditional_modes(fix(model, **values), context, compile)
-    errors = standard_errors(found)
     return Draws(
         as_one_draw(values),
         attrs=found.attrs
@@ -55,6 +54,6 @@ def maximize_likelihood(model: Model, request: MLE, context: Context, compile: C
         problems=found.problems("likelihood") + problems,
         groups={
             "optimization": found.trace_group(model),
-            "standard_errors": {name: (model.latent(name).dims, x) for name, x in errors.items()},
+            "standard_errors": standard_errors(found, model),
         },
     )

@@ -4,13 +4,14 @@ from contextlib import suppress
 
 import numpy as np
 
+from unibayes import graph
 from unibayes.algorithms.optimize.multistart import Search, search
 from unibayes.density import Settings
 from unibayes.engine import Context, Draws
 from unibayes.engine.compiler import Compile
 from unibayes.engine.requests import MAP
 from unibayes.errors import UnsupportedError
-from unibayes.language import Model
+from unibayes.language import Deterministic, Latent, Model
 from unibayes.passes.conjugacy.discrete import Discrete
 from unibayes.passes.fix import fix
 from unibayes.passes.marginalize import eliminate
@@ -20,6 +21,7 @@ from unibayes.passes.series.innovations import is_gaussian
 
 # Above this, MAP does without the Hessian, whose eigenvectors take cubic time.
 _MOST_COORDINATES = 1000
+_MOST_DERIVATIVES = 5_000_000  # Of one deterministic, for its standard errors.
 _DIFFERENCE = 1e-4
 _MOST_LOOSE_SHARE = 1e-3
 
@@ -41,23 +43,37 @@ def maximize_posterior(model: Model, request: MAP, context: Context, compile: Co
     )
 
 
-def standard_errors(found: Search) -> Values:
-    """From the observed information, by the delta method; NaN where a fault makes them void."""
+def standard_errors(found: Search, model: Model) -> dict[str, tuple[tuple[str, ...], np.ndarray]]:
+    """Their group of a result: for the parameters, and for the deterministics of them alone.
+
+    They come from the observed information by the delta method, and are NaN where a fault or a
+    step makes them void.
+    """
     at, space = found.best.curvature, found.space
     assert at is not None
+    sites: list[Latent | Deterministic] = [model.latent(name) for name in space.slices]
+    free = {x.value for x in sites}
+    sites += [
+        x
+        for x in model.deterministics
+        if (used := set(graph.variables([x.value]))) and used <= free
+        if x.value.size * space.size <= _MOST_DERIVATIVES
+    ]
     if not {fault.kind for fault in found.faults} <= {"flat", "boundary", "infinite"}:
-        return {name: np.full(value.shape, np.nan) for name, value in found.values.items()}
-    steps = _DIFFERENCE * np.diag(np.where(at.surface.is_bounded, 1, at.extent))
-    above, below = space.constrain(at.x + steps), space.constrain(at.x - steps)
-    errors = {}
-    for name, value in found.values.items():
-        jacobian = (above[name] - below[name]).reshape(space.size, -1).T / (2 * np.diag(steps))
+        return {x.name: (x.dims, np.full(x.value.shape, np.nan)) for x in sites}
+    steps = np.minimum(_DIFFERENCE * np.where(at.surface.is_bounded, 1, at.extent), 0.01 / at.scale)
+    ends, values = at.x + np.multiply.outer([1, -1], np.diag(steps)), [x.value for x in sites]
+    spans, errors = np.diag(ends[0] - ends[1]), {}
+    for site, both in zip(sites, space.evaluate(space.in_coordinates(values), ends), strict=True):
+        jacobian = np.subtract(*both, dtype=float).reshape(space.size, -1).T / spans
         error = np.linalg.norm(jacobian @ at.root, axis=1)
         if found.faults:
             scaled = jacobian / at.scale
             loose, whole = (np.linalg.norm(part, axis=1) for part in (scaled @ at.loose, scaled))
             error[loose >= _MOST_LOOSE_SHARE * whole] = np.nan
-        errors[name] = error.reshape(value.shape)
+        if isinstance(site, Deterministic):
+            error[error == 0] = np.nan
+        errors[site.name] = site.dims, error.reshape(site.value.shape)
     return errors
 
 

@@ -15,17 +15,16 @@ from unibayes import results
 from unibayes.algorithms.likelihood.marginal import likelihood_of
 from unibayes.algorithms.optimize.ascent import Ascent
 from unibayes.algorithms.optimize.surface import Surface
+from unibayes.analysis.decision.profile_by_penalty import MOST_DOUBLINGS, function_end, height
 from unibayes.density import Unconstrained
 from unibayes.dist import supports
 from unibayes.engine.compiler import native_compiler
-from unibayes.errors import InferenceError, ModelError, UnsupportedError
+from unibayes.errors import InferenceError, ModelError
 from unibayes.graph import numbers_of
 from unibayes.language import Latent, Model, require_model
 from unibayes.results import Fit
 
-_MOST_DOUBLINGS = 30
 _FARTHEST_ON_A_LOG_SCALE = 50.0
-_MOST_EXCESS = 1e-3
 
 
 def confidence_interval(
@@ -48,7 +47,7 @@ def confidence_interval(
         model: the model that was fitted.
         fit: what `ub.infer(model, "mle")` gave, on any back end. For "wald", any point
             estimate with standard errors.
-        name: a latent that is not a random effect. For "wald", anything with a standard error.
+        name: a latent that is not a random effect, or a deterministic of such latents.
         prob: how often such intervals cover the true value, in large samples.
         kind: "profile" or "wald". Where the data set no limit on one side, a profile interval
             ends at the edge of the support. Wald's is NaN where the standard error is.
@@ -71,17 +70,15 @@ def confidence_interval(
     random = tuple(results.json_attribute(fit, "random", []))
     if name in random:
         raise ModelError(f"{name!r} was integrated out as a random effect, so it has no interval.")
+    errors = results.group(fit, "standard_errors")
+    if name not in errors:
+        raise ModelError(f"The fit has no standard error of {name!r}, only of {list(errors)}.")
+    estimate, error = results.group(fit, "posterior")[name].values[0, 0], errors[name].values
     if kind == "wald":
-        errors = results.group(fit, "standard_errors")
-        if name not in errors:
-            raise ModelError(f"The fit has no standard error of {name!r}, only of {list(errors)}.")
-        estimate, error = results.group(fit, "posterior")[name].values[0, 0], errors[name].values
         return np.stack([estimate - z * error, estimate + z * error], -1)
-    latent = model.latent(name)
     if not set(results.json_attribute(fit, "faults", [])) <= {"flat", "boundary", "infinite"}:
         _, cause, remedy, _ = results.method_problems(fit)[0]
         raise InferenceError(f"{name!r} has no profile interval: {cause}. {remedy}.")
-    _require_own_coordinates(latent)
     likelihood = likelihood_of(model, random, True)
     if likelihood.mixed:
         space, nodes = likelihood.mixed.space, int(attrs.get("nodes", 1))
@@ -89,19 +86,22 @@ def confidence_interval(
     else:
         space = Unconstrained(marginal := likelihood.exact.model)
         surface = Surface.of(native_compiler().compile(marginal, jacobian=False), space)
-    return _profile_intervals(surface, space, latent, estimates, z**2 / 2)
+    # An estimate that rounded onto an edge has an infinite coordinate.
+    mode = Ascent(surface, np.nan_to_num(space.unconstrain(estimates), posinf=35, neginf=-35))
+    site = next(x for x in (*model.latents, *model.deterministics) if x.name == name)
+    if isinstance(site, Latent) and _has_own_coordinates(site):
+        return _profile_intervals(mode, space, site, z**2 / 2)
+    (g,) = space.in_coordinates([site.value])
+    ends = np.stack([estimate + 0 * error] * 2, -1)
+    for at in map(tuple, np.argwhere(error > 0).tolist()):
+        ends[at] = [function_end(mode, space, g[at], error[at], x, z**2 / 2) for x in (-1, 1)]
+    return ends
 
 
 def _profile_intervals(
-    surface: Surface,
-    space: Unconstrained,
-    latent: Latent,
-    estimates: dict[str, np.ndarray],
-    fall: float,
+    mode: Ascent, space: Unconstrained, latent: Latent, fall: float
 ) -> np.ndarray:
-    # An estimate that rounded onto an edge has an infinite coordinate.
-    x = np.nan_to_num(space.unconstrain(estimates), posinf=35, neginf=-35)
-    mode, elements = Ascent(surface, x), np.arange(space.size)[space.slices[latent.name]]
+    elements = np.arange(space.size)[space.slices[latent.name]]
     ends = np.tile(mode.x, (2, 1))
     ends[:, elements] = [
         [_profile_end(mode, int(i), side, fall) for i in elements] for side in (-1, 1)
@@ -122,17 +122,12 @@ def _profile_end(mode: Ascent, i: int, side: int, fall: float) -> float:
         nonlocal inside
         x = np.where(np.arange(len(inside)) == i, value, inside)
         ascent = Ascent(mode.surface.holding(x, [i]), np.delete(x, i))
-        if ascent.log_density > mode.log_density + _MOST_EXCESS:
-            raise InferenceError(
-                "The profile found a higher likelihood than the fit's. Fit again with more "
-                "`restarts`, and check that the likelihood is bounded."
-            )
-        if ascent.log_density > mode.log_density - fall:
+        if (above := height(mode, ascent.log_density, fall)) > 0:
             inside = ascent.surface.whole(ascent.x)
-        return max(ascent.log_density - mode.log_density + fall, -1e3)
+        return above
 
     near, step = mode.x[i], min(np.linalg.norm(at.root[i]) if at.is_firm.all() else 1, at.extent[i])
-    for _ in range(_MOST_DOUBLINGS):
+    for _ in range(MOST_DOUBLINGS):
         far = near + side * step
         if room(far) < 0:
             return float(brentq(room, near, far, xtol=1e-8 * step))
@@ -142,15 +137,12 @@ def _profile_end(mode: Ascent, i: int, side: int, fall: float) -> float:
     return side * np.inf
 
 
-def _require_own_coordinates(latent: Latent) -> None:
+def _has_own_coordinates(latent: Latent) -> bool:
+    """Whether no element is constrained by the others, or by other latents."""
     support = latent.prior.support
     element = support.element if isinstance(support, supports.Vectors) else support
-    if (
-        latent.ordered
-        or not isinstance(element, supports.Interval)
-        or any(numbers_of(bound) is None for bound in (element.lower, element.upper))
-    ):
-        raise UnsupportedError(
-            f"The elements of {latent.name!r} are constrained by each other or by other latents, "
-            'so they cannot be profiled one by one. Use kind="wald".'
-        )
+    return (
+        not latent.ordered
+        and isinstance(element, supports.Interval)
+        and all(numbers_of(bound) is not None for bound in (element.lower, element.upper))
+    )
