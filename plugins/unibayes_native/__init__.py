@@ -79,6 +79,11 @@ class Native(MethodTable):
     compile = staticmethod(_compile)
     program = staticmethod(_program)
 
+    def gibbs_steps(self, model: Model) -> dict[str, str]:
+        from unibayes_native.mcmc.full_conditionals import exact_updates, steps_of
+
+        return steps_of(model, exact_updates(model))
+
     def log_density(self, model: Model, point: Mapping[str, np.ndarray]) -> float:
         x = np.concatenate([[], *(np.ravel(point[latent.name]) for latent in model.latents)])
         return float(_log_joint_program(model)(x)[0]) if np.isfinite(x).all() else -np.inf

@@ -6,10 +6,11 @@ from pathlib import Path
 import arviz as az
 import numpy as np
 import pytest
+from scipy import stats
 
 import unibayes as ub
 from released import names
-from released.stored import FOLDER, METHODS, RUN, wards
+from released.stored import FOLDER, METHODS, RUN, SCORES, classes, wards
 from support.numerics import assert_moments
 from unibayes.engine import checkpoints
 from unibayes.results import writing
@@ -50,3 +51,16 @@ def test_a_saved_checkpoint_keeps_its_draws_and_goes_on(path, tmp_path):
     stored = np.load(path.with_suffix(".npy"))
     np.testing.assert_allclose(fit.posterior["rate"][:, : RUN["draws"]], stored, rtol=1e-12)
     assert_moments(fit.posterior["rate"], [5 / 3, 1, 9 / 5], np.sqrt([5, 2, 9]) / [3, 2, 5])
+
+
+@pytest.mark.parametrize("path", sorted(FOLDER.glob("hierarchy-*.run")), ids=lambda path: path.name)
+def test_a_saved_hierarchy_goes_on_in_its_own_coordinates(path, tmp_path):
+    fit = ub.infer(classes(), checkpoint=shutil.copy(path, tmp_path), **RUN | {"draws": 3000})
+    stored = np.load(path.with_suffix(".npy"))
+    np.testing.assert_allclose(fit.posterior["room"][:, : RUN["draws"]], stored, atol=1e-9)
+    tau, shared = np.linspace(0.1, 6, 300), np.kron(np.eye(2), np.ones((2, 2))) + np.eye(4)
+    likelihoods = [
+        stats.multivariate_normal.pdf(SCORES, cov=t**2 * shared + np.eye(4) / 4) for t in tau
+    ]
+    weights = stats.lognorm.pdf(tau, 0.4) * likelihoods
+    assert_moments(fit.posterior["tau"], np.average(tau, weights=weights))

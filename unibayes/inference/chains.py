@@ -17,8 +17,10 @@ ChainRequest = NUTS | Metropolis | Gibbs
 
 
 def run_chains(backend: Backend, model: Model, request: ChainRequest, context: Context) -> Draws:
-    # Gibbs needs the model's conjugacy, and a user's proposal is in the user's latents.
-    if isinstance(request, Gibbs) or getattr(request, "proposal", None):
+    # One who asks for Gibbs with no discrete latent wants the model's conjugacy, and a user's
+    # proposal is in the user's latents.
+    is_mixed = any(latent.is_discrete for latent in model.latents)
+    if isinstance(request, Gibbs) != is_mixed or getattr(request, "proposal", None):
         choice = Choice(Reparameterized.identity(model))
     else:
         choice = choose_coordinates(model, context)

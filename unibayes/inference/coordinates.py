@@ -12,8 +12,8 @@ import numpy as np
 
 from unibayes.cache import per_model
 from unibayes.density import Settings
-from unibayes.engine import NUTS, REGISTRY, Context
-from unibayes.errors import InferenceError
+from unibayes.engine import NUTS, REGISTRY, Context, Gibbs
+from unibayes.errors import InferenceError, UnsupportedError
 from unibayes.inference.rewritten import with_starts_carried
 from unibayes.language import Model
 from unibayes.language.model import count_elements
@@ -27,6 +27,7 @@ from unibayes.passes.whitening.series import Series
 from unibayes.passes.whitening.whiten import whiten
 
 _PILOT = NUTS(chains=2, tune=100, draws=50, max_depth=6)
+_MIXED_PILOT = Gibbs(chains=2, tune=100, draws=50)
 _MOST_PILOTS = 4
 _MOST_LATENTS = 100  # Each is rewritten in turn, so the work grows as their square.
 _MOST_CUT_SHORT = 0.5
@@ -71,7 +72,18 @@ def choose_coordinates(model: Model, context: Context) -> Choice:
     return choice
 
 
-_standard = per_model(standardize)
+@per_model
+def _standard(model: Model) -> Reparameterized:
+    """Beside a discrete latent, those that Gibbs draws exactly are better left as they are."""
+    if not _is_mixed(model):
+        return standardize(model)
+    steps = REGISTRY.get("native").gibbs_steps(model)  # type: ignore[attr-defined]
+    exact = [name for name, step in steps.items() if step != "nuts"]
+    return standardize(model, exact)
+
+
+def _is_mixed(model: Model) -> bool:
+    return any(latent.is_discrete for latent in model.latents)
 
 
 @per_model
@@ -95,7 +107,7 @@ def _pilots(model: Model, context: Context) -> tuple[Record, Settings | None]:
             pilot = dataclasses.replace(pilot, init=None, starts=starts)
         try:
             draws, was_hard = _pilot(whitening, pilot)
-        except InferenceError:  # The run itself will say why it cannot start.
+        except (InferenceError, UnsupportedError):  # The run itself will say why it cannot start.
             break
         record = _measured(draws)
         if not was_hard:
@@ -105,7 +117,8 @@ def _pilots(model: Model, context: Context) -> tuple[Record, Settings | None]:
 
 def _pilot(change: Reparameterized, context: Context) -> tuple[Settings, bool]:
     """Rough draws of `change.original`, and whether its coordinates held the sampler back."""
-    draws = REGISTRY.get("native").run(change.model, _PILOT, context)
+    request = _MIXED_PILOT if _is_mixed(change.model) else _PILOT
+    draws = REGISTRY.get("native").run(change.model, request, context)
     if draws.interrupted:
         raise KeyboardInterrupt
     lp = draws.stats["lp"]

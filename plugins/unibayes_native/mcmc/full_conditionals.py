@@ -35,6 +35,12 @@ class Update(NamedTuple):
     uniforms: Expr
 
 
+def steps_of(model: Model, updates: Sequence[Update]) -> dict[str, str]:
+    """How each latent moves in a sweep with these updates."""
+    steps = {x.name: "metropolis" if x.is_discrete else "nuts" for x in model.latents}
+    return steps | {x.name: update.step for update in updates for x in update.latents}
+
+
 def exact_updates(model: Model, left_out: Collection[str] = ()) -> list[Update]:
     """Updates for as many latents as have one, while the rest move in their own coordinates.
 

@@ -18,7 +18,7 @@ from unibayes_native.loops.entry import entry
 from unibayes_native.loops.intrinsics import run_program
 from unibayes_native.mcmc.discrete_steps import Density, Jumps, jump_each, log_density
 from unibayes_native.mcmc.driver import sample
-from unibayes_native.mcmc.full_conditionals import Update, exact_updates
+from unibayes_native.mcmc.full_conditionals import Update, exact_updates, steps_of
 from unibayes_native.mcmc.metric import Metric
 from unibayes_native.mcmc.nuts import NutsChain
 from unibayes_native.mcmc.rounding import learnt_shapes, near_an_edge, rounding_problems
@@ -62,8 +62,7 @@ class Plan:
 
     def __init__(self, model: Model, inexact: frozenset[str]) -> None:
         self.updates = exact_updates(model, inexact)
-        self.steps = {x.name: "metropolis" if x.is_discrete else "nuts" for x in model.latents}
-        self.steps |= {x.name: update.step for update in self.updates for x in update.latents}
+        self.steps = steps_of(model, self.updates)
         target = target_of(model, [name for name, step in self.steps.items() if step == "nuts"])
         self.programs = [self._compile(target, update) for update in self.updates]
 

@@ -73,6 +73,15 @@ class Effect:
     loc: Expr
     scale: Expr
 
+    @property
+    def has_one_scale(self) -> bool:
+        uniform: set[Expr] = set()
+        for node in graph.topological([self.scale]):
+            keeps = node.op in graph.ELEMENTWISE or node.op in ("broadcast", "reshape", "transpose")
+            if node.size == 1 or (keeps and uniform.issuperset(node.args)):
+                uniform.add(node)
+        return self.scale in uniform
+
     def whiten(self, w: Expr, quadratic: Quadratic, slope: Expr, gain: Expr) -> Change:
         """`slope` is the quadratic's with its links, and `gain` multiplies the whole."""
         centre, information = quadratic.centre, quadratic.information
@@ -89,11 +98,15 @@ class Effect:
         """For elements that the data tie to one another, as they do the weights of a basis."""
         size, z = w.size, self.latent.value
         information, scale = quadratic.information.reshape(size, size), self.scale.reshape(size)
-        scale = m.where(abs(scale) > _TINY, scale, 0)  # Subnormal products are very slow.
-        precision = np.eye(size) + (gain * scale)[:, None] * information * scale
         at_loc = slope.reshape(size) - information @ (self.loc - quadratic.centre).reshape(size)
-        columns = (x.reshape(size, 1) for x in (gain * scale * at_loc, w, z))
-        return self._change(*_by_cholesky(precision, *columns), lambda x: x.reshape(z.shape))
+        if self.has_one_scale:
+            parts = _by_rotation(information, gain * scale[0] ** 2, gain * scale[0] * at_loc, w, z)
+        else:
+            scale = m.where(abs(scale) > _TINY, scale, 0)  # Subnormal products are very slow.
+            precision = np.eye(size) + (gain * scale)[:, None] * information * scale
+            columns = (x.reshape(size, 1) for x in (gain * scale * at_loc, w, z))
+            parts = _by_cholesky(precision, *columns)
+        return self._change(*parts, lambda x: x.reshape(z.shape))
 
     def _change(self, z: Expr, w: Expr, log_jacobian: Expr, undo: Callable[[Expr], Expr]) -> Change:
         return Change(undo(z), undo(w), self.latent.prior._log_density(undo(z)).sum(), log_jacobian)
@@ -123,3 +136,14 @@ def _by_cholesky(precision: Expr, slope: Expr, w: Expr, z: Expr) -> tuple[Expr, 
     pull = m.solve_triangular(root, slope)
     value = m.solve_triangular(root.mT, pull + w, lower=False)
     return value, root.mT @ z - pull, -m.log(m.diag(root)).sum()
+
+
+def _by_rotation(
+    information: np.ndarray, weight: Expr, slope: Expr, w: Expr, z: Expr
+) -> tuple[Expr, Expr, Expr]:
+    """The same for P = 1 + weight I, whose axes are fixed, by its symmetric root."""
+    values, axes = np.linalg.eigh(information)
+    root = m.sqrt(1 + weight * np.maximum(values, 0))
+    pull = axes.T @ slope / root
+    value = axes @ ((pull + axes.T @ w.reshape(-1)) / root)
+    return value, axes @ (axes.T @ z.reshape(-1) * root - pull), -m.log(root).sum()

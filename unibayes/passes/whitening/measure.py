@@ -15,7 +15,9 @@ _NEGLIGIBLE = 0.02  # The information, as a share of the prior's precision.
 _FACTORS = (1.0, 0.0, 0.03, 0.2, 30.0)
 _CLEARLY_BETTER = 1.5
 _POINTS = (4, 8)
-_MOST_TIED, _SCALES_TRIED, _MOST_MISFIT = 100, 12, 2.0
+_MOST_TIED, _MOST_ROTATED, _MOST_PROBED = 100, 300, 10**6
+_SCALES_TRIED, _MOST_MISFIT = 12, 2.0
+_CHEAP_CHOLESKY, _CHEAP_ROTATION = 40, 100  # The sizes at which that misfit pays for the cure.
 
 
 @np.errstate(all="ignore")
@@ -26,12 +28,12 @@ def measure(level: Level, draws: Settings, rng: np.random.Generator) -> Quadrati
     slope = effect.layout.undo(*graph.gradient(rest, [effect.node]))
     x, slopes = draws.evaluate_all([effect.layout.undo(effect.node), unit * slope])
     curvature, whole = _Curvature(level, slope, draws, rng), None
-    at = Settings(draws.model, {name: x.mean(0)[None] for name, x in draws.values.items()}, 1)
+    at = _middle(draws)
     if isinstance(effect, Blocks):
         at = _some(draws, slope.shape[1])
         information = curvature.of_blocks(*slope.shape, at)
         diagonal = information.diagonal(0, 1, 2)
-    elif isinstance(effect, Effect) and slope.size <= _MOST_TIED and not curvature.is_diagonal():
+    elif isinstance(effect, Effect) and _can_tie(effect, slope) and not curvature.is_diagonal():
         # The links must come from the same points, or they pull where the data say nothing.
         at = _some(draws, slope.size)
         (whole,) = curvature.of_blocks(1, slope.size, at)
@@ -48,9 +50,24 @@ def measure(level: Level, draws: Settings, rng: np.random.Generator) -> Quadrati
         quadratic = quadratic._replace(links=links)
     if isinstance(effect, Series | Blocks):
         return quadratic
-    if whole is not None and _ties_matter(whole, draws.evaluate(effect.scale / unit**0.5)):
+    if whole is not None and _ties_matter(effect, whole, draws.evaluate(effect.scale / unit**0.5)):
         return quadratic._replace(information=whole.reshape(2 * slope.shape))
     return _tempered(level, quadratic, slope, draws)
+
+
+def _can_tie(effect: Effect, slope: Expr) -> bool:
+    """Whether it is affordable to measure, and then to use, the curvature of every pair."""
+    widest = max(x.size for x in graph.topological([slope]) if x.op != "constant")
+    most = _MOST_ROTATED if effect.has_one_scale else _MOST_TIED
+    return slope.size <= most and slope.size * widest <= _MOST_PROBED
+
+
+def _middle(draws: Settings) -> Settings:
+    values = {
+        x.name: draws.values[x.name][-1:] if x.is_discrete else draws.values[x.name].mean(0)[None]
+        for x in draws.model.latents
+    }
+    return Settings(draws.model, values, 1)
 
 
 def _some(draws: Settings, probes: int) -> Settings:
@@ -98,8 +115,8 @@ class _Curvature:
         return graph.evaluate_many([self._product], given, len(rows))[0].reshape(probes.shape)
 
 
-def _ties_matter(information: np.ndarray, scales: np.ndarray) -> bool:
-    """Whether a Cholesky factor at each step is worth its cost.
+def _ties_matter(effect: Effect, information: np.ndarray, scales: np.ndarray) -> bool:
+    """Whether whitening the elements together is worth its cost.
 
     Whitened one by one, the elements keep correlations. A metric can learn those, unless they
     change with the scales.
@@ -113,7 +130,8 @@ def _ties_matter(information: np.ndarray, scales: np.ndarray) -> bool:
         misfits = np.log(np.linalg.eigvalsh(metric @ left @ metric.T)) ** 2
     except np.linalg.LinAlgError:
         return False
-    return bool(misfits.sum(1).mean() > _MOST_MISFIT)
+    cost = (len(information) / (_CHEAP_ROTATION if effect.has_one_scale else _CHEAP_CHOLESKY)) ** 2
+    return bool(misfits.sum(1).mean() > _MOST_MISFIT * cost)
 
 
 def _tempered(level: Level, quadratic: Quadratic, slope: Expr, draws: Settings) -> Quadratic | None:

@@ -1,5 +1,6 @@
 """Read a model's hierarchies off its graph, however they were written."""
 
+import dataclasses
 from collections import defaultdict
 from collections.abc import Collection, Mapping
 from typing import NamedTuple
@@ -37,11 +38,16 @@ class Level(NamedTuple):
         return slope
 
 
-def standardize(model: Model) -> Reparameterized:
-    """The model's density alone, with every hierarchy that the user left to us non-centred."""
-    change = noncenter(model, [latent for latent in model.latents if _has_unknown_scale(latent)])
+def standardize(model: Model, kept: Collection[str] = ()) -> Reparameterized:
+    """The model's density alone, with every hierarchy that the user left to us non-centred.
+
+    The `kept` latents stay as they are, here and in `whiten`.
+    """
+    change = noncenter(
+        model, [x for x in model.latents if x.name not in kept and _has_unknown_scale(x)]
+    )
     sites = [
-        site
+        _forced(site) if isinstance(site, Latent) and site.name in kept else site
         for site in change.model.sites
         if not isinstance(site, Deterministic)
         and not (isinstance(site, Outcome) and site.value is None)
@@ -81,7 +87,7 @@ def _can_pull(latent: Latent) -> bool:
     """A scale acts far from linearly, and may have a long tail."""
     support = latent.prior.support
     element = support.element if isinstance(support, supports.Vectors) else support
-    return element == supports.REAL and latent.value.size > 0
+    return not latent.is_discrete and element == supports.REAL and latent.value.size > 0
 
 
 def _noise_scale(model: Model, latent: Latent) -> Expr | None:
@@ -95,6 +101,10 @@ def _noise_scale(model: Model, latent: Latent) -> Expr | None:
     if scale.size != 1 or scale.is_known or latent.value in set(graph.variables([scale])):
         return None
     return scale.reshape(())
+
+
+def _forced(latent: Latent) -> Latent:
+    return dataclasses.replace(latent, noncentered=bool(latent.noncentered))
 
 
 def _is_ours(latent: Latent) -> bool:

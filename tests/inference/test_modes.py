@@ -1,0 +1,71 @@
+import numpy as np
+import pytest
+from scipy import stats
+
+import unibayes as ub
+from support.numerics import assert_moments, build
+from unibayes import dist
+
+
+@ub.model
+def readings():
+    """Four near 0 and six near 20: all but 2e-11 of the posterior is at 20."""
+    y = [0, 0.1, -0.1, 0.05, 20, 20.1, 19.9, 20.05, 19.95, 20.02]
+    ub.observe("y", dist.StudentT(2, ub.latent("mu", dist.Normal(0, 20)), 0.2), y)
+
+
+@ub.model
+def three_peaks():
+    ub.latent("x", dist.Mixture([0.2, 0.5, 0.3], dist.Normal([-30, 0, 40], [0.05, 3, 0.5])))
+
+
+@pytest.mark.filterwarnings("ignore::unibayes.DiagnosisWarning")
+@pytest.mark.parametrize("method", ["nuts", "metropolis", "gibbs"])
+def test_chains_start_in_the_mode_with_the_mass(method):
+    assert ub.infer(readings(), method, seed=1).posterior["mu"].min() > 19
+    assert ub.infer(readings(), method, seed=1, init={"mu": 0}).posterior["mu"][:, 0].max() < 5
+
+
+def test_modes_get_their_due_shares_whatever_their_widths():
+    fit = ub.infer(three_peaks(), seed=1)
+    x = fit.posterior["x"].values
+    assert x.shape == (4, 1000)
+    assert_moments(np.stack([x < -20, x > 20], -1), [0.2, 0.3])
+    assert x[x < -20].std() == pytest.approx(0.05, rel=0.15)
+    assert "3 modes" in fit.posterior.attrs["notes"]
+
+
+def test_shares_follow_the_mass_of_a_mode_that_is_far_from_normal():
+    def model():
+        x = ub.latent("x", dist.Normal(0, 30))
+        parts = ub.math.stack(
+            [dist.Laplace(-20, 1).log_prob(x), dist.StudentT(3, 20, 0.2).log_prob(x)]
+        )
+        ub.factor("two", ub.math.logsumexp(parts))
+
+    assert_moments(ub.infer(build(model), seed=1).posterior["x"] > 0, 0.5)
+
+
+def test_relabellings_are_not_mixed():
+    y = stats.norm.rvs(np.repeat([-3, 4], [30, 60]), random_state=1)
+
+    def mixture():
+        parts = dist.Normal(ub.latent("mu", dist.Normal(0, 5), shape=2), 1)
+        ub.observe("y", dist.Mixture(ub.latent("w", dist.Dirichlet(np.ones(2))), parts), y)
+
+    assert ub.infer(build(mixture), seed=1).posterior["mu"].std(("chain", "draw")).max() < 0.3
+
+
+def test_several_modes_give_the_same_draws_on_any_cores_and_from_a_checkpoint(tmp_path):
+    expected = ub.infer(three_peaks(), seed=1, cores=1).posterior["x"]
+    for _ in range(2):
+        fit = ub.infer(three_peaks(), seed=1, cores=3, checkpoint=tmp_path / "run")
+        np.testing.assert_array_equal(fit.posterior["x"], expected)
+
+
+@pytest.mark.long
+@pytest.mark.parametrize("backend", ["pymc", "numpyro"])
+def test_other_back_ends_start_where_the_search_says(backend):
+    pytest.importorskip(backend)
+    fit = ub.infer(readings(), backend=backend, seed=1, chains=2)
+    assert fit.posterior["mu"].min() > 19
