@@ -53,6 +53,7 @@ nav:
       - decisions.md
   - Compare models:
       - evidence.md
+      - cross-validation.md
   - Use another method:
       - chains.md
       - exact.md
