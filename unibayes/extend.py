@@ -17,6 +17,7 @@ from unibayes.density import (
     term_of,
     unused_name,
 )
+from unibayes.density.enumeration import finite_range
 from unibayes.dist import supports
 from unibayes.engine import (
     API_VERSION,
@@ -27,7 +28,6 @@ from unibayes.engine import (
     MethodTable,
     Request,
     Unavailable,
-    finite_range,
     hookimpl,
     is_installed,
     refuse_fixed_totals,

@@ -16,7 +16,6 @@ from unibayes.engine.protocol import (
     is_installed,
 )
 from unibayes.engine.refusals import (
-    finite_range,
     refuse_fixed_totals,
     refuse_nothing,
     refuse_without_gradients,
@@ -47,7 +46,6 @@ __all__ = [
     "available_cores",
     "backends",
     "describe_run",
-    "finite_range",
     "hookimpl",
     "is_installed",
     "refuse_fixed_totals",

@@ -8,8 +8,8 @@ import numpy as np
 
 from unibayes import graph
 from unibayes.density import Settings, terms
+from unibayes.density.enumeration import finite_range
 from unibayes.density.forward import draw_prior
-from unibayes.engine.refusals import finite_range
 from unibayes.errors import UnibayesError, UnsupportedError
 from unibayes.language import Latent, Model
 from unibayes.numerics.convergence import FEWEST_DRAWS
