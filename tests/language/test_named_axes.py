@@ -102,6 +102,22 @@ def test_a_latent_index_off_its_axis_has_no_density(prior, pick, outside):
     assert ub.log_density(build(model, True), {"k": outside}) == pytest.approx(right[1])
 
 
+@pytest.mark.parametrize("loop", ["scan", "Markov"])
+def test_a_step_cannot_index_by_latents_that_reach_past_the_axis(loop):
+    def model(first):
+        states = ub.latent("k", dist.DiscreteUniform(first, first + 2), shape=4)
+        table = ub.data("table", [0.0, 1, 2])
+        if loop == "scan":
+            ub.factor("f", ub.math.scan(lambda total, k: (total + table[k], k), 0.0, states)[0])
+        else:
+            steps = dist.Markov(lambda y, k: (dist.Normal(y + table[k], 1), abs), 0.0, states)
+            ub.observe("y", steps, np.zeros(4))
+
+    build(model, 0)
+    with pytest.raises(ub.ModelError, match="3 elements by `k`, which may be from 1 to 3"):
+        build(model, 1)
+
+
 @pytest.mark.parametrize(
     "text",
     [

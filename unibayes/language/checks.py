@@ -25,8 +25,8 @@ _BOUNDING = {"maximum", "minimum", *graph.LOGICAL}
 _SCALING = {"multiply", "divide", "matmul", "power"}
 
 
-def check_expressions(site: Site, latents: set[Expr], checked: set[Expr]) -> None:
-    """Refuse foreign unknowns and data that is not finite. `checked` grows by what was seen."""
+def check_expressions(site: Site, latents: set[Expr], checked: set[Expr]) -> list[Expr]:
+    """Refuse foreign unknowns and data that is not finite. Gives what it adds to `checked`."""
     roots = site.expressions()
     fresh = graph.topological(roots, stop=checked)
     checked.update(fresh)
@@ -64,35 +64,7 @@ def check_expressions(site: Site, latents: set[Expr], checked: set[Expr]) -> Non
             is_strict = bool(array.ndim and (name or node in scaled)) and node not in bounded
             subject = f"{name!r}, used by {site.name!r}," if name else f"An array in {site.name!r}"
             require_finite(array, subject, infinite_ok=not is_strict)
-
-
-class IndexBounds:
-    """What the supports of a model's latents say of an index that is computed from them."""
-
-    def __init__(self) -> None:
-        self.priors: dict[Expr, Distribution] = {}
-
-    def may_stray(self, index: Expr, size: int) -> bool:
-        """Whether it may leave an axis. One that uses a loop's own variables is not judged."""
-        nodes = graph.topological([index])
-        if any(x.op == "variable" and x not in self.priors for x in nodes):
-            return False
-        known = {}
-        for node in nodes:
-            if node.op == "variable":
-                support = known_support(self.priors[node])
-                ends = (support.lower, support.upper) if isinstance(support, Interval) else None
-                known[node] = _range(*ends) if ends else graph.Range()
-            elif node.op == "constant" and node.size and np.isfinite(node.detail.array).all():
-                known[node] = _range(node.detail.array, node.detail.array)
-        bounds = graph.Ranges(known)[index]
-        return not (bounds and bounds.low >= 0 and bounds.high < size)
-
-
-def _range(lower: Any, upper: Any) -> graph.Range:
-    return graph.Range(
-        float(np.min(lower * 1.0, initial=np.inf)), float(np.max(upper * 1.0, initial=-np.inf))
-    )
+    return fresh
 
 
 def check_shape(name: str, distribution: Distribution, shape: Shape) -> None:

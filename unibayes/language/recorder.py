@@ -15,9 +15,10 @@ from unibayes.graph.expr import require_room
 from unibayes.graph.indexing import guarding_indexes
 from unibayes.graph.row_index import tracking_rows
 from unibayes.language.call import Call
-from unibayes.language.checks import IndexBounds, check_expressions
+from unibayes.language.checks import check_expressions
 from unibayes.language.columns import Arguments, copied, repeatable
 from unibayes.language.fitted import Fitted
+from unibayes.language.index_bounds import IndexBounds
 from unibayes.language.model import Data, Latent, Levels, Model, Site, default_dim
 from unibayes.language.named_axes import Pairing
 from unibayes.language.row_alignment import check_labels, check_pairing
@@ -85,7 +86,7 @@ class Recorder:
             check_pairing(site, values)
             check_labels(site, self.sites, self.given_labels)
         if not (self.is_trial or isinstance(site, Data)):  # Data are checked where they are used.
-            check_expressions(site, self.latents, self.checked)
+            self._bounds.check_loops(site, check_expressions(site, self.latents, self.checked))
         self.sites[site.name] = site = self._pairing.paired(site, *values[:1])
         if isinstance(site, Latent):
             self.latents.add(site.value)
