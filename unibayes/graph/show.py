@@ -58,6 +58,8 @@ class _Printer:
             return self.names[x], _ATOM
         if x.op == "reshape" and (operands := self._vector_product(x)):
             return self._infix("matmul", *operands)
+        if x.op == "reshape" and x.args[0].op == "broadcast" and x.args[0].args[0].shape == x.shape:
+            return self._formula(x.args[0].args[0])
         if x.op in _INFIX:
             return self._infix(x.op, *x.args)
         if x.op in ("negative", "logical_not"):

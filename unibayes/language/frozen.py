@@ -30,8 +30,8 @@ def frozen(name: str, value: Value) -> Any:
     ...     centred = x - ub.frozen("centre", np.mean(x))
     ...     ub.observe("y", dist.Normal(ub.latent("b", dist.Flat()) * centred, 1), y)
     >>> fit = ub.infer(line([1, 2, 3], [-2, 0, 2]), "mle")
-    >>> ub.estimate(ub.predict(line([10]), fit, kind="mean"), "y").round(3)
-    array([16.])
+    >>> round(ub.predict(line([10]), fit, kind="mean").posterior_predictive["y"].item(), 3)
+    16.0
     """
     recorder = current("frozen")
     known = numbers_of(graph.as_expr(value)) if graph.is_symbolic(value) else as_array(value, name)

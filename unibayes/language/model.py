@@ -148,6 +148,10 @@ class Frozen(Data):
     """A statistic of the data. A fit keeps it in `constant_data`."""
 
 
+class Pooled(Data):
+    """An imported input whose source takes a statistic of its rows, out of the graph's sight."""
+
+
 class Levels(NamedTuple):
     """What `index` made of a dimension."""
 
@@ -264,6 +268,7 @@ class Model:
     def _derived_data(self) -> dict[Expr, str]:
         """Texts for the arrays that bear a column's name, but were computed from it."""
         given = self.call.named_values() if self.call else {}
+        given |= {site.name: [site.value.detail.array] for site in self.data}
         declared = {site.name for site in self.data} | set(self.levels)
         return {
             node: f"<from {name}>"

@@ -60,8 +60,9 @@ def predict(
     ...     codes = ub.index("arm", arm)
     ...     ub.observe("y", dist.Normal(ub.latent("a", dist.Flat(), dims="arm")[codes], 1), y)
     >>> fit = ub.infer(trial(["control", "treated"], [1, 9]), "mle")
-    >>> ub.estimate(ub.predict(trial(["treated"]), fit, kind="mean"), "y").round(3)
-    array([9.])
+    >>> new = ub.predict(trial(["treated"]), fit, kind="mean")
+    >>> round(new.posterior_predictive["y"].item(), 3)
+    9.0
     """
     if kind not in _KINDS:
         raise ModelError(f"There is no `kind` {kind!r}. {suggest(kind, _KINDS)}")

@@ -37,6 +37,14 @@ def responsibilities(model: Model, fit: Fit, name: str | None = None) -> Any:
         model: the model that was fitted, or a call of its function with new rows.
         fit: from any method and back end. It may be of the model with its labels summed out.
         name: a `Mixture` outcome or a discrete latent; needed only if there are several.
+
+    >>> @ub.model
+    ... def clusters(y):
+    ...     parts = dist.Normal(ub.latent("gap", dist.Normal(4, 0.1)) * np.array([-1, 1]), 1)
+    ...     ub.observe("y", dist.Mixture([0.5, 0.5], parts), y)
+    >>> model = clusters([-4, 0, 4])
+    >>> ub.responsibilities(model, ub.infer(model, "map")).values[:, 1].round(2)
+    array([0. , 0.5, 1. ])
     """
     posterior = results.group(fit, "posterior")
     recalled = recall(require_model(model, to_predict=True), fit)

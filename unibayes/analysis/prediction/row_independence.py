@@ -20,7 +20,7 @@ from unibayes.errors import ModelError
 from unibayes.language import Latent, Model, Outcome
 from unibayes.language.changed_copies import Copies, count_copies, tables_of
 from unibayes.language.columns import columns_of, length_of, map_arrays, values_of, with_rows
-from unibayes.language.model import default_dim
+from unibayes.language.model import Pooled, default_dim
 from unibayes.language.same_labels import is_counting
 from unibayes.results.inputs import distinct_checksum, ode_starts
 
@@ -66,7 +66,7 @@ def _require_no_statistic_in_graph(rows: NewRows) -> None:
         if site.name not in stored or not site.shape or site.shape[:1] not in sizes:
             continue
         is_new = not np.array_equal(stored[site.name].values, site.value.detail.array, True)
-        if is_new and rows.use.data_pooled_over_rows(site.value):
+        if is_new and (isinstance(site, Pooled) or rows.use.data_pooled_over_rows(site.value)):
             raise ModelError(
                 f"The model takes a statistic of {site.name!r}, such as its mean, which would be "
                 "taken again of the new rows. Compute it once from the fitted data, and put that "
