@@ -32,6 +32,7 @@ class Density(LogDensity):
             logp = graph_replace(pm_model.logp(), latents, strict=False)
             if jacobian:
                 logp += lower(space.log_jacobian)
+        with in_float64():  # That policy would break the loop in an incomplete gamma's slope.
             self._gradient = pt.grad(logp, x, disconnected_inputs="ignore")
         self._at_point = self._compiled([x], [logp, self._gradient])
         self.notes = translation.notes
@@ -54,7 +55,7 @@ class Density(LogDensity):
         """None where PyTensor has only a first derivative, as in an incomplete gamma's shape."""
         direction = self._x.type("direction")
         try:
-            with in_float64(cast_policy="numpy+floatX"):
+            with in_float64():
                 product = pt.grad(self._gradient @ direction, self._x, disconnected_inputs="ignore")
         except (MethodNotDefined, NotImplementedError, pytensor.gradient.NullTypeGradError):
             return None
