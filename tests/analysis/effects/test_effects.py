@@ -73,6 +73,7 @@ def test_an_ordinal_outcome_has_an_effect_on_each_category():
 
 
 @pytest.mark.parametrize(("rows", "tolerance"), [(30, 1e-9), (3000, 0.005)])
+@pytest.mark.long
 def test_the_curve_is_the_mean_if_every_row_had_the_value(rows, tolerance):
     data = table(rows).assign(flag=lambda d: d.z > -2)
     f, fit, b = fitted("flag ~ x + w", "bernoulli", data, priors={"w": dist.Normal(1, 0.1)})

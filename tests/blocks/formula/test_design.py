@@ -164,6 +164,7 @@ def test_columns_that_are_merely_close_are_not_refused():
 
 
 @pytest.mark.parametrize("side", ["id + x", "id * x", "x + (1 + x | id)"])
+@pytest.mark.long
 def test_ten_thousand_levels_build_no_dense_matrix(side):
     rng, rows = np.random.default_rng(0), 30_000
     ids = pd.Categorical(np.arange(rows) % 10_000)

@@ -50,6 +50,7 @@ def assert_rows_stand_alone(f, fit, kind="mean", data=DATA):
         ". - g",
     ],
 )
+@pytest.mark.long
 def test_every_term(side):
     f = ub.formula(f"y ~ {side}")
     assert_rows_stand_alone(f, prior_as_fit(f(DATA), draws=2))
@@ -71,6 +72,7 @@ def test_every_term(side):
         ("Surv(w, flag) ~ a", "weibull", {}, "mean"),
     ],
 )
+@pytest.mark.long
 def test_every_kind_of_outcome(text, family, options, kind):
     f = ub.formula(text, family, **options)
     assert_rows_stand_alone(f, prior_as_fit(f(DATA), draws=2), kind)
@@ -90,11 +92,13 @@ def of_blocks(rows):
     ub.observe("y", dist.Normal(sum(parts), 1), rows["y"] if "y" in rows.columns else None)
 
 
+@pytest.mark.long
 def test_every_block_from_a_loaded_fit(tmp_path):
     ub.save(prior_as_fit(of_blocks(DATA), draws=2), tmp_path / "fit.nc")
     assert_rows_stand_alone(of_blocks, az.from_netcdf(tmp_path / "fit.nc"))
 
 
+@pytest.mark.long
 def test_a_formula_from_a_loaded_fit(tmp_path):
     f = ub.formula("y ~ a * scale(x / w) + s(z) + C(n) + flag:w + (x | b/g)")
     ub.save(prior_as_fit(f(DATA), draws=2), tmp_path / "fit.nc")

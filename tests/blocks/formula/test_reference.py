@@ -41,15 +41,16 @@ MODELS = [
     ),
     ("lung", "Surv(time, event) ~ 1", "weibull", -1153.851188, 2),
 ]
+LARGE = ("insteval", "y ~ service + (1 | s) + (1 | d) + (1 | dept)", "normal", -118860.8844, 6)
 
 
-@pytest.mark.parametrize(("name", "text", "family", "log_likelihood", "k"), MODELS)
+@pytest.mark.parametrize(("name", "text", "family", "log_likelihood", "k"), [*MODELS, LARGE])
 def test_the_likelihood_is_that_of_r(name, text, family, log_likelihood, k):
     bic = ub.bic(ub.formula(text, family)(reference_table(name)))
     assert (bic.log_likelihood, bic.n_params) == (pytest.approx(log_likelihood, abs=0.002), k)
 
 
-@pytest.mark.parametrize(("name", "text", "family"), [x[:3] for x in MODELS if x[0] != "verbagg"])
+@pytest.mark.parametrize(("name", "text", "family"), [x[:3] for x in MODELS])
 def test_the_default_fit_has_no_warning(name, text, family):
     assert ub.diagnose(ub.infer(ub.formula(text, family)(reference_table(name)), seed=1)).ok
 

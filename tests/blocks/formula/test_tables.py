@@ -151,6 +151,7 @@ def test_a_misspelt_prior_does_not_leave_a_default_to_be_sampled():
         ub.sample_prior(ub.formula("y ~ flag", priors={"flags": dist.Normal(0, 1)})(DATA))
 
 
+@pytest.mark.long
 def test_formulaic_is_imported_only_when_it_is_needed():
     code = "import sys, unibayes; print('formulaic' in sys.modules)"
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "False"

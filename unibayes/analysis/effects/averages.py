@@ -78,8 +78,8 @@ class Averages:
 
     def slopes(self) -> Any:
         x = self.x.to_numpy(float)
-        step = _STEP * (x.std() or np.abs(x[0]) or 1.0)
-        step = np.minimum(step, _STEP * x) if (x > 0).all() else np.full(len(x), step)
+        spread = x.std() or np.abs(x[0]) or 1.0
+        step = _STEP * (np.minimum(spread, x) if (x > 0).all() else np.full(len(x), spread))
         # Beyond its range a predictor may have no square root, say.
         bounds = (x.min(), x.max()) if np.ptp(x) else (-np.inf, np.inf)
         low, middle, high = (np.clip(x + k * step, *bounds) for k in (-1, 0, 1))
@@ -109,7 +109,7 @@ class Averages:
 
         if self.levels is not None:
             return self._at_levels
-        columns = {}
+        columns: dict[tuple, np.ndarray] = {}
         for key, members in self.groups.items():
             x = self.x.to_numpy(float)[members]
             grid = np.unique(np.linspace(x.min(), x.max(), _CURVE_POINTS))

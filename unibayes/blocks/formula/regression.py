@@ -59,7 +59,7 @@ class Regression:
         self, response: Response, terms: Terms, scope: Scope, kinds: Mapping[str, str]
     ) -> None:
         units = units_of(response, self.likelihood, offset_of(terms, scope), scope)
-        inputs = dict(response.inputs)
+        inputs: dict[str, Value] = dict(response.inputs)
         if self.likelihood.family.kind == "categorical":
             linked = {
                 f"eta {i}": predictor(terms, scope, storable(f"{level}_"), units, kinds)

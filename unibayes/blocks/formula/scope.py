@@ -221,6 +221,8 @@ def _joined(columns: list[pd.Series]) -> list[str]:
 def _as_text(label: Any) -> str:
     """The same for a label however it is stored: True is 1, and so is 1.0."""
     if isinstance(label, bool | np.bool_ | float | np.floating):
-        single = np.float32(label) if abs(label) < 1e38 else label
-        return str(int(label) if label % 1 == 0 else single if float(single) == label else label)
+        if (number := float(label)).is_integer():
+            return str(int(number))
+        single = np.float32(number)
+        return str(single if float(single) == number else number)
     return str(label).removesuffix(" 00:00:00") if isinstance(label, pd.Timestamp) else str(label)
