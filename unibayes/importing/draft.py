@@ -16,6 +16,7 @@ from unibayes.importing.translated import Translated
 from unibayes.importing.verify import Claim, Mismatch, Source, verify
 from unibayes.language import Factor, Model, recorder, verbs
 from unibayes.language.importers import Potential
+from unibayes.language.model import Data, Pooled
 
 Dims = Sequence[str | None] | None
 
@@ -66,6 +67,7 @@ class Draft:
         self._unknowns: dict[Expr, _Unknown] = {}
         self._later: list[tuple[str, Callable[[], object]]] = []
         self._potentials: set[str] = set()
+        self._pooled: set[str] = set()
         self._claims: dict[str, Claim] = {}
         self._recorded: dict[str, Expr] = {}
         self._nodes: dict[Expr, Expr] = {}
@@ -74,7 +76,11 @@ class Draft:
     def dim(self, name: str, labels_or_size: Any) -> None:
         self._labels.setdefault(name, labels_or_size)
 
-    def data(self, name: str, values: np.ndarray, dims: Dims = None) -> None:
+    def data(
+        self, name: str, values: np.ndarray, dims: Dims = None, *, is_pooled: bool = False
+    ) -> None:
+        """`is_pooled` says that an outcome uses a statistic of its rows, such as their mean."""
+        self._pooled |= {_storable(name)} if is_pooled else set()
         self._add(name, lambda n: verbs.data(n, values, dims=self._dims(dims, values.shape)))
 
     def latent(
@@ -130,6 +136,8 @@ class Draft:
         model = dataclasses.replace(declared, name=self._name).with_sites(
             Potential(x.name, x.dims, x.value, False)
             if isinstance(x, Factor) and x.name in self._potentials
+            else Pooled(x.name, x.dims, x.value)
+            if isinstance(x, Data) and x.name in self._pooled
             else x
             for x in declared.sites
         )

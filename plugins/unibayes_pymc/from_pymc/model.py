@@ -16,6 +16,7 @@ from unibayes_pymc.from_pymc.operations import name_of
 from unibayes_pymc.from_pymc.packed import unpack
 from unibayes_pymc.from_pymc.reader import Reader, nodes_before
 from unibayes_pymc.from_pymc.regions import Region, default_region, region_of
+from unibayes_pymc.from_pymc.statistics import pooled_data
 
 arrays, priors = importing.arrays, importing.priors
 Value = Any
@@ -107,6 +108,7 @@ class _Import:
             is_labelled = labels is not None and len(labels) == size
             self._draft.dim(name, list(labels) if is_labelled else size)
         observed = {source.rvs_to_values[rv].name for rv in source.observed_RVs}
+        pooled = pooled_data(source)
         for x in source.data_vars:
             value = self._read(x)
             if (
@@ -114,7 +116,7 @@ class _Import:
                 and isinstance(value, np.ndarray)
                 and np.isfinite(value).all()
             ):
-                self._draft.data(x.name, value, self._dims(x))
+                self._draft.data(x.name, value, self._dims(x), is_pooled=x in pooled)
 
     def _declare_random(self, rvs: list[Variable]) -> None:
         for kind in type(rvs[0].owner.op).__mro__:
