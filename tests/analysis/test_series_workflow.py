@@ -170,7 +170,6 @@ def test_forecast_intervals_cover_at_their_stated_rate():
         low, high = np.quantile(draws[:, :, step], [(1 - prob) / 2, (1 + prob) / 2], (0, 1))
         inside = int(((low < y[step]) & (y[step] < high)).sum())
         assert stats.binomtest(inside, count, prob).pvalue > 0.001
-        print(prob, step, inside / count)
 
 
 def test_a_series_with_no_outcome_leaves_its_parameters_their_prior():
