@@ -34,7 +34,7 @@ from unibayes.errors import (
     UnsupportedError,
 )
 from unibayes.inference.chains import ChainRequest, run_chains
-from unibayes.inference.hidden_chains import run_summed, without_hidden_chains
+from unibayes.inference.hidden_series import run_and_restore, without_hidden_series
 from unibayes.inference.method_choice import Method, as_request, require_support
 from unibayes.inference.rewritten import checked
 from unibayes.language import Model, require_model
@@ -70,7 +70,7 @@ def infer(
     Args:
         model: what a call of a model function gave.
         method: a request such as `ub.NUTS(draws=500)`, or its name; by default NUTS, or
-            Gibbs if a latent is discrete. A hidden chain is summed out for NUTS, and drawn back.
+            Gibbs if a latent is discrete. Hidden series are filtered out for NUTS, and drawn back.
         backend: "native", "pymc", "numpyro", or the name of another plugin's back end.
         seed: one seed gives the same draws, whatever `cores` is. A fresh one is recorded.
         init: starting values for some latents, by name.
@@ -85,7 +85,7 @@ def infer(
     model, engine = require_model(model), REGISTRY.get(backend)
     if model.objections:
         raise DataError(model.objections[0])
-    summed = without_hidden_chains(model, method)
+    summed = without_hidden_series(model, method)
     request = as_request(summed.model, method, engine, options)
     if not any(latent.value.size for latent in model.latents):
         raise ModelError(f"{model.name!r} has no latent, so there is nothing to infer.")
@@ -105,7 +105,8 @@ def infer(
             progress=Progress(progress),
         )
         started = time.perf_counter()
-        draws = run_summed(summed, request, context, partial(_run, engine, summed.model, request))
+        run = partial(_run, engine, summed.model, request)
+        draws = run_and_restore(summed, request, context, run)
     attrs = _attributes(model, request, engine, context, draws, time.perf_counter() - started)
     fit = as_fit(model, draws, attrs, log_likelihood)
     if _WARNS.get():
