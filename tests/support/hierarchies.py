@@ -46,6 +46,13 @@ def _walk(tau):
     return ub.latent("u", step, shape=ROWS)
 
 
+def _trend(tau):
+    def step(last, _):
+        return dist.Normal(2 * last[0] - last[1], 0.05 * tau), lambda y: (y, last[0])
+
+    return ub.latent("u", dist.Markov(step, (0.0, 0.0)), shape=ROWS)
+
+
 def _kernel(tau):
     return tau**2 * (np.exp(-(_GAPS[:8, :8] ** 2)) + 0.01 * np.eye(8))
 
@@ -88,6 +95,11 @@ SPELLINGS = {
         lambda mu, tau: mu + ub.latent("u", dist.MvNormal(0, _kernel(tau)))[GROUP],
         _kernel(1.0)[GROUP][:, GROUP],
     ),
+    "zero sum": (
+        lambda mu, tau: mu + ub.latent("u", dist.ZeroSumNormal(8, tau))[GROUP],
+        _GROUPS - 1 / 8,
+    ),
+    "trend": (lambda mu, tau: mu + _trend(tau), _gram(0.05 * np.tri(ROWS) @ np.tri(ROWS))),
     "walk": (lambda mu, tau: mu + _walk(tau), _gram(np.tri(ROWS))),
     "summed steps": (lambda mu, tau: mu + m.cumsum(_normal("u", tau, ROWS)), _gram(np.tri(ROWS))),
 }

@@ -8,8 +8,10 @@ from typing import NamedTuple
 import numpy as np
 
 from unibayes import graph
-from unibayes.dist import LogNormal, MvNormal, supports
+from unibayes.density import unused_name
+from unibayes.dist import LogNormal, MvNormal, Normal, ZeroSumNormal, supports
 from unibayes.dist.real import LocationScale
+from unibayes.dist.transforms import ZeroSumTransform
 from unibayes.graph import Expr, as_expr
 from unibayes.language import Deterministic, Factor, Latent, Model, Outcome
 from unibayes.passes.reparameterize import Reparameterized, noncenter
@@ -43,8 +45,10 @@ def standardize(model: Model, kept: Collection[str] = ()) -> Reparameterized:
 
     The `kept` latents stay as they are, here and in `whiten`.
     """
-    change = noncenter(
-        model, [x for x in model.latents if x.name not in kept and _has_unknown_scale(x)]
+    change = _without_zero_sums(model, kept)
+    model = change.model
+    change = change.then(
+        noncenter(model, [x for x in model.latents if x.name not in kept and _has_unknown_scale(x)])
     )
     sites = [
         _forced(site) if isinstance(site, Latent) and site.name in kept else site
@@ -101,6 +105,31 @@ def _noise_scale(model: Model, latent: Latent) -> Expr | None:
     if scale.size != 1 or scale.is_known or latent.value in set(graph.variables([scale])):
         return None
     return scale.reshape(())
+
+
+def _without_zero_sums(model: Model, kept: Collection[str]) -> Reparameterized:
+    """Each zero-sum normal of unknown scale as its orthonormal coordinates, which are normal."""
+    change = Reparameterized.identity(model)
+    for name in (x.name for x in model.latents if x.name not in kept and _is_ours(x)):
+        model, old = change.model, change.model.latent(name)
+        if not isinstance(old.prior, ZeroSumNormal) or as_expr(old.prior.scale).is_known:
+            continue
+        transform, free = (
+            ZeroSumTransform(len(old.prior.event_shape)),
+            unused_name(model, f"{name}_free"),
+        )
+        shape = transform.free_shape(old.shape)
+        dims = tuple(unused_name(model, f"{free}_dim_{axis}") for axis in range(len(shape)))
+        new = Latent(free, dims, Normal(0, old.prior._scale), graph.variable(free, shape))
+        value, zero = transform.constrain(new.value)
+        rewritten = dataclasses.replace(
+            model,
+            sites=tuple(new if site is old else site for site in model.sites),
+            coords={**model.coords, **dict(zip(dims, map(np.arange, shape), strict=True))},
+        ).substituted({old.value: value})
+        inverse = {free: transform.unconstrain(old.value)}
+        change = change.then(Reparameterized.of(model, rewritten, {name: value}, inverse, zero))
+    return change
 
 
 def _forced(latent: Latent) -> Latent:
