@@ -99,7 +99,7 @@ def term_of(site: Latent | Outcome | Factor, *, check_support: bool = True) -> T
     formula, rules, rows = joined(parts_of(site))
     batch = site.batch_shape
     if len(rows) < math.prod(batch):
-        dims = (f"{site.name}_dim_observed",)
+        dims: tuple[str, ...] = (f"{site.name}_dim_observed",)
         weights = None if site.weights is None else site.weights.flat[rows]
         return Term(site.name, dims, True, formula, tuple(rules), rows, weights)
     rules = [Rule(text, holds.reshape(batch) if holds.ndim else holds) for text, holds in rules]

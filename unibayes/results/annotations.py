@@ -31,7 +31,7 @@ def annotations(model: Model, draws: Mapping[str, np.ndarray]) -> dict[str, dict
         if latent.is_discrete and x.shape[1] >= FEWEST_DRAWS:
             is_still = (x == x[0, 0]).all((0, 1))
             is_settled = _settled(model, latent, x[0, 0], is_still)
-            constant = [*constant, *np.argwhere(is_settled).tolist()]
+            constant = [*constant, *map(tuple, np.argwhere(is_settled).tolist())]
             if (is_still & ~is_settled).any():
                 attrs["can_be_summed_out"] = int(_can_be_summed_out(model, latent))
         if constant:
