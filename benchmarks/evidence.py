@@ -18,7 +18,7 @@ import unibayes as ub
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
 from support import evidences
 
-ONE_FIT = ["bridge", "importance", "smc"]
+ONE_FIT = {"bridge": "nuts", "importance": "importance", "smc": "smc"}
 METHODS = [*ONE_FIT, "auto"]
 TARGETS = {
     "skewed": (evidences.skewed, ONE_FIT),
@@ -36,12 +36,15 @@ TARGETS = {
 
 def run(model, truth, method, seed):
     started = time.process_time()
-    found = ub.evidence(model, method=method, seed=seed)
-    return abs(found.log_evidence - truth), found.se, found.reliable, time.process_time() - started
+    fit = ub.infer(model, ONE_FIT[method], seed=seed) if method in ONE_FIT else None
+    fitted = time.process_time()
+    found = ub.evidence(model, fit, method, seed=seed)
+    seconds = fitted - started, time.process_time() - fitted
+    return abs(found.log_evidence - truth), found.se, found.reliable, *seconds
 
 
 def summary(runs):
-    error, se, reliable, seconds = np.transpose(runs)
+    error, se, reliable, fit_seconds, evidence_seconds = np.transpose(runs)
     z = (error / se)[reliable == 1]
     return {
         "reliable": reliable.mean(),
@@ -49,7 +52,8 @@ def summary(runs):
         "worst z": z.max(initial=0),
         "median error": np.median(error),
         "median se": np.median(se),
-        "CPU s": np.median(seconds),
+        "fit CPU s": np.median(fit_seconds),
+        "evidence CPU s": np.median(evidence_seconds),
     }
 
 

@@ -266,6 +266,17 @@ def test_a_marginalised_model_is_one_of_the_same_outcomes():
         factor_of(marginal, shift(Y[:10]))
 
 
+def test_a_marginalised_model_predicts_its_outcomes():
+    @ub.model
+    def level():
+        mu = ub.latent("mu", dist.Normal(0, ub.latent("tau", dist.LogNormal(3, 0.01))))
+        ub.observe("y", dist.Normal(mu, 1), [4, 6, 5, 5])
+
+    model = ub.marginalize(level(), "mu")
+    drawn = ub.predict(model, ub.infer(model, seed=1), seed=1).posterior_predictive["y"].values
+    assert (drawn.mean(), drawn.std()) == pytest.approx((5, 1.25**0.5), abs=0.05)
+
+
 def test_fits_alone_get_the_right_call():
     fit = ub.infer(shift(), "exact", seed=1)
     for fits in (fit, [fit, fit], {"a": fit}):

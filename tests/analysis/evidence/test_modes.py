@@ -107,3 +107,12 @@ def test_other_methods_do_not_vouch_for_a_spike(method):
     found = ub.evidence(evidences.spike_and_slab(1, spike=1e-6)[0], method=method, seed=1)
     assert not found.reliable
     assert "'effect' has a spike and a slab" in str(found)
+
+
+def test_a_spike_beside_an_improper_prior_is_not_vouched_for():
+    @ub.model
+    def level():
+        shift = ub.latent("shift", dist.Mixture([0.5, 0.5], dist.Normal(0, [1e-6, 1])))
+        ub.observe("y", dist.Normal(ub.latent("a", dist.Flat()) + shift * np.arange(5), 1), Y)
+
+    assert "'shift' has a spike" in ub.evidence(level(), seed=1).notes[0]

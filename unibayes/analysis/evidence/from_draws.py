@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator, Mapping
+from dataclasses import replace
 
 import numpy as np
 
@@ -62,7 +63,9 @@ def bridge_evidence(model: Model, fit: Fit, rng: np.random.Generator) -> Estimat
             "Use a prior with less mass at that edge."
         )
     faults = [*_spike_faults(model), *faults, *f.symmetry.faults()]
-    if not (faults or estimate.faults):
+    if spiked(model):
+        estimate = replace(estimate, has_modes=True)
+    elif not (faults or estimate.faults):
         estimate = with_missed_modes(estimate, f, rng)
     return estimate.adding(faults=[*own_faults(fit), *faults], remarks=f.symmetry.remarks())
 
@@ -149,7 +152,7 @@ def _run_faults(stats: Mapping[str, np.ndarray]) -> Iterator[str]:
     if "diverging" in stats and (share := stats["diverging"].mean()) > _MOST_DIVERGENT:
         yield (
             f"{share:.1%} of the transitions diverged, so the draws may miss part of the "
-            "posterior. Use priors with lighter tails, or method='smc'."
+            "posterior. See ub.diagnose(fit), or use method='smc'."
         )
     if "energy" in stats and (least := bfmi(stats["energy"]).min()) < LEAST_BFMI:
         yield f"BFMI is {least:.2f}, so the draws may miss a tail. Use priors with lighter tails."

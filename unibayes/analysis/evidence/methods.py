@@ -10,7 +10,8 @@ from typing import Any
 import numpy as np
 
 from unibayes import graph, results
-from unibayes.algorithms.weighting.spikes import spiked
+from unibayes.algorithms.weighting.priors import why_prior_cannot_start
+from unibayes.algorithms.weighting.spikes import MOST_COORDINATES, spiked
 from unibayes.analysis.evidence.across_modes import across_modes
 from unibayes.analysis.evidence.bic import bic
 from unibayes.analysis.evidence.elbo import VARIATIONAL, lower_bound, suits_full_rank
@@ -19,7 +20,7 @@ from unibayes.analysis.evidence.from_draws import bridge_evidence, checked, foll
 from unibayes.analysis.evidence.integrand import integrands
 from unibayes.analysis.evidence.orderings import cut_latents, normalized
 from unibayes.analysis.evidence.summing import summed
-from unibayes.density import log_joint
+from unibayes.density import Unconstrained, log_joint
 from unibayes.errors import InferenceError, ModelError, UnsupportedError
 from unibayes.inference.infer import infer_quietly
 from unibayes.language import Model
@@ -97,8 +98,8 @@ def integral(job: Job, method: str) -> Estimate:
 def _auto(job: Job) -> Estimate:
     with suppress(UnsupportedError):
         return _exact(job)
-    if spiked(job.smooth) and (tempered := _tempered(job)):
-        return tempered  # No other method finds all of its modes.
+    if spiked(job.smooth):
+        return _across_spikes(job)
     if job.given_method in ("smc", "importance"):
         found = METHODS[job.given_method](job)
     elif job.fit is None:
@@ -109,6 +110,16 @@ def _auto(job: Job) -> Estimate:
         found = _afresh(job, _cause(found))
     is_in_doubt = found.faults or found.has_modes
     return _second_opinion(job, found) if is_in_doubt and found.log_evidence < math.inf else found
+
+
+def _across_spikes(job: Job) -> Estimate:
+    """Only tempering from the prior finds every mode. Failing that, a bridge says so."""
+    is_small = Unconstrained(job.smooth).size <= MOST_COORDINATES
+    if is_small and not why_prior_cannot_start(job.smooth) and (tempered := _tempered(job)):
+        return tempered
+    if job.fit is None or not follows_posterior(job.fit):
+        job.fit = job.infer("nuts")
+    return _bridge(job)
 
 
 def _afresh(job: Job, reason: str) -> Estimate:
