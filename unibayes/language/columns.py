@@ -156,7 +156,7 @@ def with_rows(
     arguments: Arguments,
     paths: Collection[str],
     rows: np.ndarray,
-    changes: Mapping[str, Sequence[Any]] | None = None,
+    changes: Mapping[str, Any] | None = None,
     *,
     at_start: bool = False,
 ) -> dict[str, Any]:

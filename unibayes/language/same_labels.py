@@ -88,7 +88,7 @@ def _instant(text: str) -> Hashable:
     with suppress(ValueError):
         if date := _DATE.fullmatch(text):
             return bool(date["zone"]), pd.Timestamp(text)
-    return text
+    return re.sub(r"(?<=\d)\.0(?=[,)])", "", text) if text.startswith("(") else text  # A tuple.
 
 
 def _rounded(text: str) -> Hashable:
@@ -101,5 +101,4 @@ def _loosely(text: str) -> Hashable:
         naive := _instant(text.removesuffix(date["zone"] or "")), tuple
     ):
         return naive
-    text = re.sub(r"(?<=\d)\.0(?=[,)])", "", text)  # Inside a tuple.
     return "".join(unicodedata.normalize("NFKC", text).casefold().split())

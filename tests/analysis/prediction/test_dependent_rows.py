@@ -48,6 +48,17 @@ def test_a_joint_outcome_without_the_fitted_rows_is_refused(model):
     assert_moments(predicted(process([0, 1, 2.5]), fit)[..., 0], 0, np.sqrt(1.1))
 
 
+def test_a_process_may_be_centred_on_its_observed_values():
+    @ub.model
+    def centred(x, y):
+        covariance = ub.latent("v", dist.HalfNormal(1)) * kernel(x)
+        ub.observe("y", dist.MvNormal(np.nanmean(y), covariance), y)
+
+    fit = fit_with(centred([0, 1, 2], [1, 3, 2]), 4, v=1)
+    means = predicted(centred([0, 1, 1.5, 2], [1, 3, np.nan, 2]), fit, kind="mean")
+    assert means[0, 0, 2] == pytest.approx(2 + kriging([0, 1, 2, 1.5], [-1, 1, 0])[0])
+
+
 def test_independent_vectors_need_no_fitted_rows():
     @ub.model
     def pairs(y=None):

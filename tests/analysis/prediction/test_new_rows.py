@@ -132,6 +132,7 @@ def county_level(u, g):
     return ub.latent("a", dist.Normal(ub.latent("b", WIDE) * u, 1), dims="g")[g]
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("new", [["c"], ["b", "c"], ["a", "b", "c", "d"], ["d", "a"]])
 @pytest.mark.parametrize("source", ["declared", "grouped", "picked"])
 def test_a_predictor_of_groups_stays_with_its_group(source, new):
@@ -170,6 +171,7 @@ DAYS = pd.date_range("2020", periods=2, tz="UTC")
         (np.float32([0.1, 0.2]), [0.1, 0.2]),
         (DAYS, DAYS.tz_convert("Europe/Paris")),
         ([b"a", b"b"], ["a", "b"]),
+        ([("a", 1), ("a", 2)], [("a", 1.0), ("a", 2.0)]),
         (np.array(["1500-01-01", "2020-01-01"], "M8[D]"),) * 2,
     ],
 )
@@ -314,6 +316,22 @@ def test_what_only_looks_like_a_statistic_is_taken():
     fit = fit_with(polynomial([1.0, 2, 3], [1, 1], y=np.zeros(3)), 4, b=2)
     for some in (fit, unrecorded(fit)):
         assert means(polynomial([4.0, 5], [1, 1]), some) == [10, 12]
+
+
+def test_tables_of_other_things_may_be_as_long_as_the_new_rows():
+    merged = slope_on(lambda rows, units: rows.merge(units, on="g", how="left")["u"].to_numpy())
+    old, new = (pd.DataFrame({"g": list(g), "u": u}) for g, u in (("ab", [1, 2]), ("cb", [5, 2])))
+    fit = fit_with(merged(old.loc[[0, 0, 1], ["g"]], old, y=np.zeros(3)), 4, b=1)
+    assert means(merged(new[["g"]], new[::-1]), fit) == [5, 2]
+
+    radial = with_mean(lambda x, k: abs(x[:, None] - k) @ ub.latent("b", WIDE, shape=len(k)))
+    knots = np.arange(2.0)
+    fit = fit_with(radial(knots, knots, y=[0, 0]), 4, b=1)
+    assert means(radial(knots + 5, knots), fit) == [9, 11]
+
+    enum = slope_on(lambda g: g.replace_strict({"a": 1, "b": 2}).to_numpy())
+    levels = pl.Series(["a", "b"], dtype=pl.Enum(["a", "b"]))
+    assert means(enum(levels[1:]), fit_with(enum(levels, y=[0, 0]), 4, b=1)) == [2]
 
 
 def test_rows_may_be_sorted_lagged_sparse_or_coded_by_hand():
@@ -469,6 +487,7 @@ def test_a_differential_equation_keeps_its_start():
 # Formulas
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("side", ["x * g + (1 + x | k)", "s(x) + scale(k) + C(k):x", "mi(x) + g"])
 def test_every_term_of_a_formula_predicts_one_row(side, tmp_path):
     table = pd.concat([TABLE, TABLE.assign(x=TABLE.x**0.5)], ignore_index=True).assign(
@@ -500,6 +519,7 @@ def random_table(rng, rows):
     return pd.DataFrame({"x": rng.gamma(2, size=rows), "z": rng.normal(size=rows), "g": g, "h": h})
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("seed", range(8))
 def test_rows_together_alone_shuffled_or_laid_out_otherwise_agree(seed):
     rng = np.random.default_rng(seed)

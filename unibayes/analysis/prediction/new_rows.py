@@ -73,13 +73,15 @@ class NewRows:
         return any(self.history.is_extended(*sizes) for sizes in pairs)
 
     def is_forecast(self, path: str) -> bool:
-        """Whether a column is the fitted one with only missing values after it."""
+        """Whether a column is the fitted one with only missing values added."""
         import pandas as pd
 
         old, column = self.known.get(path), self.columns[path]
-        if old is None or old.length >= length_of(column) or not old.begins(column):
+        if old is None or old.length >= length_of(column) or not (values := values_of(column)).ndim:
             return False
-        return bool(np.all(pd.isna(np.atleast_1d(values_of(column))[old.length :])))
+        is_missing = np.asarray(pd.isna(values)).reshape(len(values), -1).all(1)
+        is_appended = is_missing[old.length :].all() and old.begins(column)
+        return bool(is_appended or old.equals(values[~is_missing]))
 
     def begins_as_fitted(self, path: str) -> bool:
         """Whether a column's first row is the fitted one's."""

@@ -76,6 +76,8 @@ def _require_no_statistic_in_graph(rows: NewRows) -> None:
 
 def _require_rows_apart(table: TableTrials) -> None:
     rows = table.rows
+    if table.is_looked_up:
+        return
     for is_above in (True, False):
         at_start = not (is_above or _is_series(table))
         paths = [path for path in table.paths if not rows.is_forecast(path)]
@@ -110,7 +112,8 @@ def _judge(table: TableTrials, copies: Copies, longer: Model, suspects: list[str
             changed = [x for x in changed if x in baseline.changed_in(other, at_end=at_end)]
     if not changed or _is_random(table.rows, baseline) or _only_sorts(table, baseline, copies):
         return
-    column = unchanged and _blamed(table, baseline, plain, unchanged, suspects or table.paths)
+    paths = suspects or table.paths
+    column = _blamed(table, baseline, plain, unchanged, paths) if unchanged else None
     if column or suspects is None or unchanged is None or copies.distinct:
         raise _refusal(changed[0], column, model, at_end)
 
@@ -201,7 +204,10 @@ def _require_labels_apart(table: TableTrials, path: str) -> None:
     renamed = {
         path: np.where(is_kept, values, values.max() + 1 if values.dtype.kind == "i" else "~")
     }
-    other = rows.trial(with_rows(rows.arguments, [path], np.arange(table.size), renamed))
+    try:
+        other = rows.trial(with_rows(rows.arguments, [path], np.arange(table.size), renamed))
+    except Exception:  # An enum takes no other label.
+        return
     for site, arrays in baseline.outputs_of(other).items() if other else ():
         for old, new in zip(baseline.outputs[site], arrays, strict=False):
             is_by_row = old.shape == new.shape and old.shape[1:2] == (table.size,)

@@ -35,16 +35,30 @@ class TableTrials:
         self._holds_levels = not any(self._identifiers.get(x) in rows.model.levels for x in paths)
         self._baselines: dict[frozenset[str], Baseline] = {}
 
+    @property
+    def is_looked_up(self) -> bool:
+        """Whether the fit shows that other rows only look values up in it, as by a merge."""
+        known, fitted = self.rows.known, [old.shape for _, old in self.rows.history.pairs]
+        lengths = {known[path].length for path in self.paths if path in known}
+        if self._identifiers or not lengths or any(lengths & set(shape) for shape in fitted):
+            return False
+        # Its keys are in another table, which has the outcome's rows.
+        keys = [known[x] for x in self.rows.columns if x in known and known[x].distinct is not None]
+        is_keyed = any(known[x].distinct is not None for x in self.paths if x in known)
+        return is_keyed and any(x.length > max(lengths) and (x.length,) in fitted for x in keys)
+
     def changing(self, paths: list[str], *, is_above: bool, at_start: bool) -> list[Trial]:
         """Trials that change these columns, under the first reading of the table that builds."""
         changed = [path for path in self.paths if path in self.rows.changed]
         integers = {k: x for k, x in self.rows.arguments.items() if isinstance(x, numbers.Integral)}
         counts = [name for name, value in integers.items() if value == self.size]
-        tables = [(self.paths, []), (self._alike, []), (changed, []), (self._alike, counts)]
+        tables = [(changed, []), (self.paths, []), (self._alike, []), (self._alike, counts)]
         for table, counted in (x for i, x in enumerate(tables) if x not in tables[:i]):
             distinct = [path for path in self._identifiers if path in table]
             plain = Copies(table, (), is_above, at_start, distinct=distinct, counts=counted)
-            if trials := self.of(plain, paths):
+            trials = self.of(plain, paths)
+            has_grown = any(grown_outcomes(self.rows.model, model) for _, model in trials)
+            if has_grown or (trials and len(table) >= len(self.paths)):
                 return trials
         # It may refuse equal values, as quantile bins do.
         copies = Copies(self.paths, (), is_above, at_start, distinct=paths)
