@@ -69,6 +69,30 @@ def test_independent_coordinates_keep_a_diagonal_metric():
     np.testing.assert_allclose(metric.scale / scale, np.sqrt(np.pi), rtol=0.15)
 
 
+def test_a_small_regression_on_an_uncentred_predictor_gets_a_dense_metric():
+    x = np.arange(80.0, 140)
+    y = 20 + 0.6 * x + np.random.default_rng(1).normal(0, 15, len(x))
+
+    def model():
+        mean = ub.latent("a", dist.Flat()) + ub.latent("b", dist.Flat()) * x
+        ub.observe("y", dist.Normal(mean, ub.latent("sigma", dist.HalfCauchy(2.5))), y)
+
+    fit = ub.infer(build(model), seed=1)
+    assert fit.sample_stats["n_steps"].mean() < 8
+    assert ub.diagnose(fit).worst.ess_bulk > 3000
+
+
+def test_directions_are_dropped_when_they_cannot_be_refitted(monkeypatch):
+    def fail(*_):
+        raise np.linalg.LinAlgError
+
+    monkeypatch.setattr("unibayes_native.mcmc.metric.principal_axes", fail)
+    x = np.random.default_rng(1).normal(0, 2, (400, 3))
+    metric = fit_metric(x, -x / 4, Metric(np.ones(3), np.eye(1, 3), np.array([50.0])), 100, 1e9)
+    assert len(metric.stretch) == 0
+    np.testing.assert_allclose(metric.scale, 2)
+
+
 def test_target_accept_is_met():
     for target in (0.6, 0.95):
         fit = ub.infer(standard(50), seed=1, target_accept=target)

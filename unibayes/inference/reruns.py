@@ -25,6 +25,7 @@ _ESS_SOUGHT = 800  # R-hat passes its limit by chance at much less.
 _MOST_THINNING, _MOST_GROWTH = 16, 4
 _HOPELESS_R_HAT, _HOPELESS_CUT_SHORT = 1.2, 0.25
 _SUSPECT_R_HAT, _SUSPECT_CORRELATION, _MOST_SUSPECTS = 1.004, 0.5, 64
+_FEW, _SCALAR_SUSPICION = 4, 0.4
 _NUMBERS_AT_ONCE = 2**17
 
 
@@ -115,15 +116,21 @@ def _growth(draws: Draws) -> int:
 
 @np.errstate(all="ignore")
 def _suspects(draws: Draws) -> np.ndarray:
-    """The few elements that are worth ranking, by their moments and those of their spread."""
-    x = np.concatenate(list(map(_elements, draws.values.values())))
+    """The few elements that are worth ranking, by their moments and those of their spread.
+
+    Scalars are on less evidence, since the slow part of a scale can be a tail that moments hide.
+    """
+    parts = list(map(_elements, draws.values.values()))
+    is_scalar = np.concatenate([np.full(len(x), len(x) <= _FEW) for x in parts])
+    x = np.concatenate([np.log(x) if x.min(initial=1) > 0 else x for x in parts])
     scores = []
     for part in np.array_split(x, 1 + x.size // _NUMBERS_AT_ONCE):
         halves = split(part - part.mean((1, 2), keepdims=True))
         scores.append(np.fmax(_suspicion(halves), _suspicion(np.abs(halves))))
     score = np.nan_to_num(np.concatenate(scores))
+    score += is_scalar * (score > _SCALAR_SUSPICION)
     worst = np.argsort(-score)[:_MOST_SUSPECTS]
-    return x[worst[score[worst] > 1]]
+    return np.concatenate(parts)[worst[score[worst] > 1]]
 
 
 def _suspicion(halves: np.ndarray) -> np.ndarray:

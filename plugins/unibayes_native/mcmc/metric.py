@@ -43,7 +43,10 @@ def step_cost(gradient_cost: float, size: int, rank: np.ndarray | int) -> np.nda
 def fit_metric(
     x: np.ndarray, g: np.ndarray, old: Metric, gradient_cost: float, budget: float
 ) -> Metric:
-    """A metric for draws `x` with gradients `g`, found in about `budget` nanoseconds."""
+    """A metric for draws `x` with gradients `g`, found in about `budget` nanoseconds.
+
+    Any budget but 0 buys a dense metric for a few coordinates.
+    """
     if len(x) < 3:
         return old
     x, g = x - x.mean(0), g - g.mean(0)
@@ -56,7 +59,7 @@ def fit_metric(
     # A run that is cheap only thanks to its directions must be able to find them again.
     needed = 4 * len(old.stretch) + 8 * bool(len(old.stretch))
     span = min(len(scale), len(x), max(affordable, needed))
-    if len(scale) <= min(_ALWAYS_AFFORDABLE, len(x)):
+    if budget and len(scale) <= min(_ALWAYS_AFFORDABLE, len(x)):
         span = len(scale)
     if span < min(len(scale), 8) or len(scale) < 2 or len(x) < _FEWEST_FOR_DIRECTIONS:
         return Metric.diagonal(scale)

@@ -16,6 +16,7 @@ from unibayes_native.target import Target
 _WINDOWS = (100, 2000)
 _ELEMENTS_IN_A_WINDOW = 2**24
 _SHARE_FOR_FITTING = 0.015
+_FEW_STEPS = 16
 # Until the metric is any good, deep trees buy little: (share of the warm-up, greatest depth).
 _EARLY_DEPTHS = ((0.05, 5), (0.15, 7))
 _TYPES = {
@@ -125,13 +126,16 @@ class NutsChain(Chain):
         steps = self._stats[self.done // 2 : self.done, STATISTICS.index("n_steps")].mean()
         # Not by `draws`, so that a longer run begins as a shorter one does.
         outlook = steps * self._step_cost() * (2 * self.tune - self.done)
+        # While trajectories are short, directions can save little, so only the last fits seek them.
+        can_wait = steps < _FEW_STEPS and not len(self._metric.stretch)
+        is_diagonal = can_wait and self.done not in self._updates[-2:]
         with np.errstate(all="ignore"):
             self._metric = fit_metric(
                 points[:, :size],
                 points[:, size + 1 :],
                 self._metric,
                 self._program.work,
-                _SHARE_FOR_FITTING * outlook,
+                0 if is_diagonal else _SHARE_FOR_FITTING * outlook,
             )
 
     def _step_cost(self) -> float:
