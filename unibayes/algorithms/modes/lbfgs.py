@@ -5,6 +5,7 @@ shorter one in the next round. The first guess at the inverse Hessian is diagona
 along the way (Gilbert and Lemaréchal 1989), since the coordinates' units can differ widely.
 """
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -12,6 +13,7 @@ import numpy as np
 from unibayes.engine.compiler import LogDensity
 
 _MEMORY = 6
+_FIRST_CHECK, _BETWEEN_CHECKS = 30, 10
 _ARMIJO = 1e-4
 _SHORTEST_STEP = 1e-12
 _MOST_GROWTH = 10.0  # Of a step's length over the last one's.
@@ -40,16 +42,26 @@ def values_and_grads(density: LogDensity, rows: np.ndarray) -> tuple[np.ndarray,
 
 
 @np.errstate(all="ignore")
-def ascend(density: LogDensity, starts: np.ndarray, rounds: int, tolerance: float) -> Ends:
-    """Go uphill from each row, until two steps running gain less than `tolerance`."""
+def ascend(
+    density: LogDensity,
+    starts: np.ndarray,
+    rounds: int,
+    tolerance: float,
+    have_met: Callable[[Ends], bool] | None = None,
+) -> Ends:
+    """Go uphill from each row, until two steps running gain less than `tolerance`.
+
+    Now and then `have_met` is asked whether all may stop where they are.
+    """
     x = starts.copy()
     value, slope = values_and_grads(density, x)
     diagonal = np.ones_like(x) / np.maximum(np.abs(slope).max(1, keepdims=True), 1)
     direction, length = diagonal * slope, np.ones(len(x))
     history: list[tuple[np.ndarray, np.ndarray, np.ndarray]] = []
     is_moving, was_level = value > -np.inf, np.zeros(len(x), dtype=bool)
-    for _ in range(rounds):
-        if not is_moving.any():
+    for done in range(rounds):
+        is_due = done >= _FIRST_CHECK and done % _BETWEEN_CHECKS == 0
+        if not is_moving.any() or (is_due and have_met and have_met(Ends(x, value, diagonal))):
             break
         step, new_value, new_slope = length[:, None] * direction, value.copy(), slope.copy()
         new_value[is_moving], new_slope[is_moving] = values_and_grads(

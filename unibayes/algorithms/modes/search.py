@@ -121,12 +121,17 @@ def search_modes(
     """
     candidates = _THOROUGH_CANDIDATES if thorough else _CANDIDATES_PER_START
     ends, finds = Ends(np.empty((0, space.size)), np.empty(0), np.empty((0, space.size))), []
+
+    def have_met(ends: Ends) -> bool:
+        top = int(ends.log_density.argmax())
+        return bool(_joins(density, ends, top, np.arange(len(ends.x))).all())
+
     for count in _STARTS:
         points = spread_points(space, candidates * count, rng, init)
         starts = _starts(density, points, count)
         if known is not None and not finds:
             starts = np.vstack([starts, known[:_KNOWN_STARTS]])
-        new = ascend(density, starts, _ROUNDS, _TOLERANCE)
+        new = ascend(density, starts, _ROUNDS, _TOLERANCE, None if finds else have_met)
         ends = Ends(*map(np.concatenate, zip(ends, new, strict=True)))
         ends, finds = _merge(density, ends, [*finds, *[1] * len(new.x)])
         if len(finds) > 1:  # Some may only have stopped short, in a valley that curves.
@@ -147,19 +152,23 @@ def _starts(density: LogDensity, points: np.ndarray, count: int) -> np.ndarray:
     return points[np.append(highest, np.setdiff1d(usable, highest))[:count]]
 
 
-@np.errstate(all="ignore")
 def _merge(density: LogDensity, ends: Ends, finds: list[int]) -> tuple[Ends, list[int]]:
     """One end for each basin: an end joins a higher one if the line to it crosses no valley."""
     left, tops, totals = np.argsort(-ends.log_density), [], []
     while len(left):
         top, others = left[0], left[1:]
-        is_joined = np.zeros(len(others), dtype=bool)
-        if len(others):
-            lines = ends.x[others] + _ALONG_A_LINE[:, None, None] * (ends.x[top] - ends.x[others])
-            along = values_and_grads(density, lines.reshape(-1, lines.shape[-1]))[0]
-            profile = np.vstack([ends.log_density[others], along.reshape(len(lines), -1)])
-            is_joined = (np.maximum.accumulate(profile) - profile < _VALLEY).all(0)
+        is_joined = _joins(density, ends, top, others)
         tops.append(top)
         totals.append(finds[top] + sum(finds[i] for i in others[is_joined]))
         left = others[~is_joined]
     return ends.rows(tops), totals
+
+
+@np.errstate(all="ignore")
+def _joins(density: LogDensity, ends: Ends, top: int, others: np.ndarray) -> np.ndarray:
+    if not len(others):
+        return np.zeros(0, dtype=bool)
+    lines = ends.x[others] + _ALONG_A_LINE[:, None, None] * (ends.x[top] - ends.x[others])
+    along = values_and_grads(density, lines.reshape(-1, lines.shape[-1]))[0]
+    profile = np.vstack([ends.log_density[others], along.reshape(len(lines), -1)])
+    return (np.maximum.accumulate(profile) - profile < _VALLEY).all(0)
