@@ -354,7 +354,8 @@ def array_operations():
         jnp.sort(v, axis=1)[:, ::-1].ravel()[jnp.argmax(v)],
         jnp.repeat(v, 2, axis=0).std() + jnp.tile(v, (1, 2)).prod() + jnp.roll(v, 1, 1)[0, -1],
         jnp.linalg.det(square) / 50 + jnp.linalg.solve(square, jnp.arange(4.0)).min(),
-        jnp.trace(jnp.linalg.inv(square)) + linalg.solve(gram, jnp.ones(4), assume_a="pos")[1],
+        jnp.trace(jnp.linalg.inv(linalg.expm(square / 3)))
+        + linalg.solve(gram, jnp.ones(4), assume_a="pos")[1],
         jnp.arctan2(v[0, 0], v[0, 1]) + jnp.arcsinh(v[1, 2]) + jnp.clip(v, -0.5, 0.5).sum(),
         jnp.pad(v, 1).mean() + jnp.linalg.norm(v) + jnp.convolve(v[0], d.x, "same")[3],
         jax.ops.segment_sum(v.ravel(), d.levels[:6], 3)[1] + jnp.diff(v).sum() + jnp.cumprod(v)[4],

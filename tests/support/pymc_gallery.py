@@ -549,7 +549,9 @@ def array_operations():
         pt.sort(v, axis=1)[:, ::-1].ravel()[pt.argmax(v)],
         pt.repeat(v, 2, axis=0).std() + pt.tile(v, (1, 2)).prod() + pt.roll(v, 1, 1)[0, -1],
         pt.linalg.det(square) / 50 + pt.linalg.solve(square, np.arange(4.0)).min(),
-        pt.linalg.inv(square).trace() + pt.outer(v[0], v[1]).max() + pt.diff(v).sum(),
+        pt.linalg.inv(pt.linalg.expm(square / 3)).trace()
+        + pt.outer(v[0], v[1]).max()
+        + pt.diff(v).sum(),
         pt.arctan2(v[0, 0], v[0, 1]) + pt.arcsinh(v[1, 2]) + pt.clip(v, -0.5, 0.5).sum(),
         pt.pad(v, 1).mean() + pt.linalg.norm(v) + pt.where(v > 0, v**3, pt.erfcx(-v)).sum(),
     ]

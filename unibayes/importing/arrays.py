@@ -12,7 +12,8 @@ from unibayes.errors import UnsupportedError
 from unibayes.graph import Expr, Shape, Value, as_expr
 from unibayes.graph.vectorize import vectorize
 
-_LARGEST_ELIMINATION = 16
+# Enough for a matrix exponential to keep twelve digits up to a norm of 100,000.
+_SQUARINGS = 24
 
 
 class _Named(np.ndarray):
@@ -240,22 +241,27 @@ def inverse(a: Value) -> Expr:
 
 def signed_log_det(a: Value) -> tuple[Expr, Expr]:
     """The determinant's sign and log size, by Householder reflections, which need no pivots."""
-    a = as_expr(a)
-    if a.shape[-1] > _LARGEST_ELIMINATION:
-        raise UnsupportedError(
-            f"it takes a determinant of over {_LARGEST_ELIMINATION} rows; for a covariance, "
-            "use the diagonal of its Cholesky factor"
-        )
-    diagonal = []
-    while a.shape[-1] > 1:
-        column = a[..., 0]
-        length = m.sqrt((column**2).sum(-1)) * m.where(column[..., 0] < 0, -1.0, 1.0)
-        v = column + length[..., None] * np.eye(a.shape[-1])[0]
-        along = (v[..., None] * a).sum(-2) / (length * v[..., 0])[..., None]
-        a = (a - v[..., None] * along[..., None, :])[..., 1:, 1:]
-        diagonal.append(length)  # The pivot is -length, and the reflection flips the sign.
-    pivots = m.stack([*diagonal, a[..., 0, 0]], -1)
-    return m.prod(np.sign(pivots), -1), m.log(abs(pivots)).sum(-1)
+
+    def reflect(a: Expr, rows: tuple[Expr, Expr]) -> tuple[Expr, Expr]:
+        unit, is_below = rows
+        column = (a @ unit) * is_below
+        length = m.sqrt((column**2).sum(-1)) * m.where(column @ unit < 0, -1.0, 1.0)
+        v = column + length[..., None] * unit
+        along = (v[..., None] * a).sum(-2) / (length * (v @ unit))[..., None]
+        # The pivot is -length, and the reflection flips the sign again.
+        return a - v[..., None] * along[..., None, :], length
+
+    _, pivots = m.scan(reflect, as_expr(a), (np.eye(a.shape[-1]), np.tri(a.shape[-1]).T))
+    return m.prod(np.sign(pivots), 0), m.log(abs(pivots)).sum(0)
+
+
+def exponential(a: Value) -> Expr:
+    """By scaling and squaring, of exp(a) - I so that no digits are lost however small `a` is."""
+    identity, small = np.eye(a.shape[-1]), as_expr(a) / 2.0**_SQUARINGS
+    excess = small
+    for order in range(5, 1, -1):
+        excess = small @ (identity + excess / order)
+    return identity + m.scan(lambda x, _: (2 * x + x @ x, None), excess, np.zeros(_SQUARINGS))[0]
 
 
 def determinant(a: Value) -> Expr:

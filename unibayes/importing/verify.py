@@ -24,7 +24,8 @@ _UNDERFLOW = -700.0
 # A probability that was got by subtracting from 1 is good to about this much.
 _CANCELLATION = 1e-13
 _NEAR_THE_CENTRE = 0.01
-_ROUGHLY = 1e-2
+# Below this log probability, taking it from 1 minus another costs more than the tolerance.
+_FAR_IN_A_TAIL = -20.0
 
 
 class Mismatch(UnsupportedError):
@@ -60,7 +61,7 @@ def verify(
     outputs = [*inputs, *(x for x, _ in densities.values()), *recorded.values()]
     constants: dict[str, np.ndarray] = {}
 
-    def compare(point: Arrays, rtol: float, *, allow_underflow: bool = False) -> None:
+    def compare(point: Arrays, *, roughly: bool = False) -> None:
         values = iter(graph.evaluate(outputs, {x.value: point[x.name] for x in model.latents}))
         their_terms, their_values = source([next(values) for _ in inputs])
         for name, (_, rows) in densities.items():
@@ -70,26 +71,33 @@ def verify(
                 if np.isfinite([ours, theirs]).all():
                     ours = ours + constants.setdefault(name, theirs - ours)
             has_mass = any(map(_has_mass, map(sites.get, claims[name].sites)))
-            is_right = _agree(ours, theirs, rtol) | _has_lost_digits(ours, theirs, has_mass)
-            is_right |= allow_underflow & (theirs == -np.inf)
+            is_right = _agree(ours, theirs, tolerance, roughly) | _has_lost_digits(
+                ours, theirs, has_mass
+            )
             _require(is_right, name, "log density", ours, theirs)
         for name in recorded:
             ours, theirs = next(values), np.asarray(their_values[name], dtype=float)
-            _require(_agree(ours, theirs, rtol) | ~np.isfinite(theirs), name, "value", ours, theirs)
+            _require(
+                _agree(ours, theirs, tolerance, roughly) | ~np.isfinite(theirs),
+                name,
+                "value",
+                ours,
+                theirs,
+            )
 
     points = _each(_points(model))
     try:
         for point in points:
-            compare(point, tolerance)
+            compare(point)
     except Mismatch:
         # The source's formulas are evaluated as they are written, and ours in stable forms. With
-        # large predictors those part, so the close comparison moves to the centre of the prior.
+        # large predictors those part in the tails, which are then compared only roughly.
         constants.clear()
         rngs = np.random.default_rng(0).spawn(POINTS)
         for point in _each(Starts(model)._propose(rngs, _NEAR_THE_CENTRE, {})):
-            compare(point, tolerance)
+            compare(point)
         for point in points:
-            compare(point, _ROUGHLY, allow_underflow=True)
+            compare(point, roughly=True)
 
 
 def _each(points: Arrays) -> list[Arrays]:
@@ -136,8 +144,10 @@ def _alike(
     return ours.sum(tuple(range(rank, ours.ndim))), theirs.sum(tuple(range(rank, theirs.ndim)))
 
 
-def _agree(ours: np.ndarray, theirs: np.ndarray, tolerance: float) -> np.ndarray:
-    return np.isclose(ours, theirs, rtol=tolerance, atol=tolerance, equal_nan=True)
+def _agree(ours: np.ndarray, theirs: np.ndarray, tolerance: float, roughly: bool) -> np.ndarray:
+    is_close = np.isclose(ours, theirs, rtol=tolerance, atol=tolerance, equal_nan=True)
+    is_near = np.isclose(ours, theirs, rtol=0.03) | (theirs == -np.inf)
+    return is_close | (roughly & (ours < _FAR_IN_A_TAIL) & is_near)
 
 
 def _has_mass(site: object) -> bool:

@@ -63,7 +63,8 @@ class Potential(Factor):
 
 def require_known_roles(model: Model, purpose: str) -> None:
     """Refuse a use that tells the likelihood from the prior, while a term may be either."""
-    if names := [site.name for site in model.factors if isinstance(site, Potential)]:
+    potentials = [site for site in model.factors if isinstance(site, Potential)]
+    if names := [site.name for site in potentials if not site.value.is_known]:
         raise UnsupportedError(
             f"{purpose} must know whether the imported term {names[0]!r} is part of the likelihood "
             f"or of the prior. Pass ub.as_likelihood(model, {names}), naming only those that are "

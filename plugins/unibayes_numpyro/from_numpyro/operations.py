@@ -290,6 +290,7 @@ FUNCTIONS: dict[str | None, Rule] = {
     "cholesky": _cholesky,
     "solve": lambda eqn, a, b: m.solve(a, b),
     "inv": lambda eqn, a: arrays.inverse(a),
+    "expm": lambda eqn, a: arrays.exponential(a),
     "slogdet": lambda eqn, a: list(arrays.signed_log_det(a)),
     "det": lambda eqn, a: arrays.determinant(a),
 }

@@ -12,6 +12,7 @@ from pytensor.graph.basic import Variable
 from unibayes.extend import Expr, Model, UnsupportedError, dist, graph, importing, supports
 from unibayes_pymc.from_pymc.conditional import Conditional
 from unibayes_pymc.from_pymc.families import Families
+from unibayes_pymc.from_pymc.named_axes import with_plain_tensors
 from unibayes_pymc.from_pymc.operations import name_of
 from unibayes_pymc.from_pymc.packed import unpack
 from unibayes_pymc.from_pymc.reader import Reader, nodes_before
@@ -43,10 +44,11 @@ class Reporting:
 
 def import_model(pm_model: Any, to_predict: bool, reporting: Reporting | None = None) -> Model:
     def convert(verbatim: Collection[str]) -> Model:
-        return _Import(pm_model, verbatim, to_predict, reporting or Reporting()).finish()
+        return _Import(source, verbatim, to_predict, reporting or Reporting()).finish()
 
     with warnings.catch_warnings():  # They would be of graphs that we build, and not the user.
         warnings.filterwarnings("ignore", module="pymc|pytensor")
+        source = with_plain_tensors(pm_model)
         return importing.until_verified(convert)
 
 

@@ -63,7 +63,7 @@ def _checked(node: Apply, x: Value, *conditions: Value) -> Value:
 _UNCHANGED = (
     "Identity ViewOp DeepCopyOp OutputGuard SpecifyShape SpecifyAssumptions CpuContiguous Print "
     "TensorFromScalar ScalarFromTensor ZeroGrad DisconnectedGrad UndefinedGrad GradClip GradScale "
-    "Assert CheckAndRaise unibayes_pymc.operations._Detach"
+    "Assert CheckAndRaise TensorFromXTensor XTensorFromTensor unibayes_pymc.operations._Detach"
 )
 VIEWS: dict[str, Rule] = {
     **dict.fromkeys(_UNCHANGED.split(), lambda node, x, *_: x),
@@ -317,6 +317,7 @@ BATCHED: dict[str, Rule] = {
     **dict.fromkeys(["Solve", "SolveTriangular", "CholeskySolve"], _solve),
     "MatrixInverse": lambda node, a: arrays.inverse(a),
     "Det": lambda node, a: arrays.determinant(a),
+    "Expm": lambda node, a: arrays.exponential(a),
     "SLogDet": lambda node, a: list(arrays.signed_log_det(a)),
 }
 """The rules that take a batch of matrices by themselves."""

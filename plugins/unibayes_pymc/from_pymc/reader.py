@@ -42,7 +42,7 @@ class Reader:
                 results = self._draws(node, args) if is_random else evaluate(node, args)
                 if is_random or not self.drawn.isdisjoint(node.inputs):
                     pairs = zip(node.outputs, results, strict=True)
-                    self.drawn.update(x for x, y in pairs if y is None or isinstance(y, Expr))
+                    self.drawn.update(x for x, y in pairs if isinstance(y, Expr))
                 for output, result in zip(node.outputs, results, strict=True):
                     self.values.setdefault(output, result)
         return [self._value(x) for x in outputs]

@@ -1,0 +1,246 @@
+"""What a user does with an imported PyMC or Bambi model, and what is refused."""
+
+import math
+
+import numpy as np
+import pytest
+from scipy import special, stats
+
+import unibayes as ub
+from support import gallery as d
+from support.numerics import assert_moments
+from support.shared import reference_table, suite_module
+
+pm = pytest.importorskip("pymc")
+pytensor = pytest.importorskip("pytensor")
+pt = pytest.importorskip("pytensor.tensor")
+gallery = pytest.importorskip("support.pymc_gallery")
+
+pytestmark = [
+    pytest.mark.long,
+    pytest.mark.usefixtures("plain_pytensor"),
+    pytest.mark.filterwarnings("ignore::unibayes.DiagnosisWarning"),
+]
+BRIEFLY = {"chains": 2, "draws": 100, "tune": 200, "seed": 1}
+
+
+def coin():
+    with pm.Model() as model:
+        pm.Binomial("heads", 20, pm.Beta("p", 1, 1), observed=7)
+    return model
+
+
+def regression():
+    with pm.Model(coords={"row": range(d.N), "county": list("abcd")}) as model:
+        x, county = pm.Data("x", d.x, dims="row"), pm.Data("county_of", d.group, dims="row")
+        a = pm.Normal("a", 0, 1, dims="county")
+        mean = pm.Deterministic("mean", a[county] + pm.Normal("b", 0, 1) * x, dims="row")
+        pm.Normal("y", mean, 0.5, observed=d.y, dims="row")
+    return model
+
+
+def test_a_fit_has_the_names_dims_coords_and_data_of_its_source():
+    fit = ub.infer(regression(), **BRIEFLY)
+    assert set(fit.posterior.data_vars) == {"a", "b", "mean"}
+    assert fit.posterior["a"]["county"].values.tolist() == list("abcd")
+    assert fit.posterior["mean"].dims == ("chain", "draw", "row")
+    np.testing.assert_array_equal(fit.constant_data["x"], d.x)
+    np.testing.assert_array_equal(fit.observed_data["y"], d.y)
+
+
+def test_every_call_that_takes_a_model_takes_a_pymc_model(tmp_path):
+    model, exact = coin(), -math.log(21)
+    fit = ub.infer(model, **BRIEFLY)
+    assert ub.log_density(model, {"p": 0.5}) == pytest.approx(stats.binom.logpmf(7, 20, 0.5))
+    assert ub.conjugate(model).posterior["p"] == ub.dist.Beta(8, 14)
+    assert ub.evidence(model).log_evidence == pytest.approx(exact)
+    assert ub.log_density(ub.marginalize(model, "p"), {}) == pytest.approx(exact)
+    assert not ub.fix(model, p=0.5).latents
+    assert ub.bic(model).n_params == 1
+    assert "heads" in ub.log_likelihood(model, fit).log_likelihood
+    assert "heads" in ub.predict(model, fit, seed=1).posterior_predictive
+    assert_moments(ub.sample_prior(model, seed=1).prior_predictive["heads"].values, 10)
+    assert ub.export(model, "pymc").free_RVs[0].name == "p"
+    assert "Beta(1, 1)" in ub.report(fit, tmp_path / "report.html", model=model).read_text("utf-8")
+    assert ub.calibrate(model, "exact", replicates=20, seed=1) is not None
+    assert ub.coverage(model, lambda heads: (0, 1), replicates=5, seed=1) is not None
+    assert len(ub.compare({"one": regression(), "two": regression()}, seed=1)) == 2
+    assert "disagree" not in str(ub.crosscheck(model, against="pymc", cores=1, **BRIEFLY))
+
+
+@pytest.mark.parametrize("rows", [2, d.N])
+def test_prediction_follows_set_data(rows):
+    model = regression()
+    fit = ub.infer(model, seed=1)
+    x, county = np.linspace(5, 9, rows), np.arange(rows)[::-1] % 4
+    pm.set_data({"x": x, "county_of": county}, model, coords={"row": range(100, 100 + rows)})
+    new = ub.predict(model, fit, seed=1).posterior_predictive
+    mean = fit.posterior["a"].values[..., county] + fit.posterior["b"].values[..., None] * x
+    np.testing.assert_allclose(new["mean"], mean)
+    assert new["y"]["row"].values[0] == 100
+    assert_moments((new["y"].values - mean)[..., 0], 0, 0.5)
+
+
+def test_stale_observations_are_not_fitted():
+    model = regression()
+    pm.set_data({"x": [1.0, 2], "county_of": [0, 1]}, model, coords={"row": [0, 1]})
+    with pytest.raises(ub.ModelError, match=r"'y'.*\(12,\)"):
+        ub.infer(model)
+
+
+def test_pymc_predicts_from_our_fit():
+    model = gallery.build(gallery.correlated_slopes)
+    fit = ub.infer(model, **BRIEFLY)
+    draws = pm.sample_posterior_predictive(fit, model, random_seed=1, progressbar=False)
+    u = fit.posterior["u"].values[:, :, d.group]
+    noise = draws.posterior_predictive["y"].values - u[..., 0] - u[..., 1] * d.x
+    assert_moments(noise.reshape(2, -1), 0, 1)
+
+
+@pytest.mark.parametrize("name", ["linear", "levels_by_group", "categorical", "distributional"])
+def test_bambi_predicts_from_our_fit_as_we_do(name):
+    pytest.importorskip("bambi")
+    model = gallery.bambi_model(name)
+    fit = ub.infer(model, **BRIEFLY)
+    theirs = model.predict(fit, inplace=False).posterior["p" if name == "categorical" else "mu"]
+    ours = ub.predict(model, fit, kind="probabilities" if name == "categorical" else "mean")
+    (outcome,) = model.backend.model.observed_RVs
+    np.testing.assert_allclose(ours.posterior_predictive[outcome.name], theirs, atol=1e-9)
+
+
+def test_a_censored_outcome_is_predicted_within_its_bounds():
+    model = gallery.build(gallery.tobit)
+    draws = ub.predict(model, ub.infer(model, **BRIEFLY), seed=1).posterior_predictive["y"]
+    assert (draws.min(), draws.max()) == (-0.5, 1)
+
+
+def test_a_translated_family_is_drawn_by_pymc():
+    with pm.Model() as model:
+        pm.Wald("y", pm.Uniform("mean", 1, 3), 4, observed=[1.0, 2.0])
+    first, second = (ub.sample_prior(model, draws=500, seed=1) for _ in range(2))
+    np.testing.assert_array_equal(first.prior_predictive["y"], second.prior_predictive["y"])
+    assert_moments((first.prior_predictive["y"] / first.prior["mean"]).values[..., 1], 1)
+
+
+def test_large_predictors_do_not_upset_the_check():
+    with pm.Model() as model:
+        p = pm.math.sigmoid(pm.Normal("b") * 300 * d.x)
+        pm.Potential("y", d.binary * pt.log(p) + (1 - d.binary) * pt.log(1 - p))
+    expected = special.log_expit((2 * d.binary - 1) * 300 * d.x).sum() + stats.norm.logpdf(1)
+    assert ub.log_density(model, {"b": 1}) == pytest.approx(expected)
+
+
+# Evidence
+
+
+def test_the_evidence_of_radiata():
+    table = reference_table("radiata")
+    with pm.Model() as model:
+        t = pm.Gamma("t", 3, 180000)
+        a, b = pm.Normal("a", 3000, tau=0.06 * t), pm.Normal("b", 185, tau=6 * t)
+        x = (table["density"] - table["density"].mean()).to_numpy()
+        pm.Normal("strength", a + b * x, tau=t, observed=table["strength"])
+    found = ub.evidence(model, seed=1)
+    assert (found.method, found.log_evidence) == ("exact", pytest.approx(-310.128286, abs=1e-5))
+
+
+def test_the_evidence_of_pumps():
+    table = reference_table("pumps")
+    with pm.Model() as model:
+        theta = pm.Gamma("theta", pm.Exponential("a", 1), pm.Gamma("b", 0.1, 1), shape=10)
+        pm.Poisson("failures", theta * table["time"].to_numpy(), observed=table["failures"])
+    found = ub.evidence(model, seed=1)
+    assert abs(found.log_evidence + 36.577695) < 4 * found.se < 0.1
+
+
+def test_ordered_and_cut_priors_are_normalised():
+    with pm.Model() as model:
+        order = pm.distributions.transforms.ordered
+        pm.Normal("mu", shape=3, transform=order, initval=[-1, 0, 1])
+        b = pm.Normal("b", transform=pm.distributions.transforms.log, initval=1)
+        pm.Normal("y", b, 1, observed=1)
+    found = ub.evidence(model, seed=1)
+    assert abs(found.log_evidence + 1.096473) < 4 * found.se < 0.1
+
+
+def test_a_potential_is_not_taken_for_prior_or_likelihood():
+    with pm.Model() as model:
+        pm.Normal("y", mu := pm.Normal("mu"), 1, observed=1)
+        pm.Potential("data", pm.logp(pm.Normal.dist(mu, 1), np.array([2.0, 6])))
+    for call in (ub.evidence, ub.bic, ub.cross_validate):
+        with pytest.raises(ub.UnsupportedError, match=r"ub.as_likelihood\(model, \['data'\]\)"):
+            call(model)
+    assert ub.bic(ub.as_likelihood(model, "data")).value == pytest.approx(20.612243)
+
+
+@pytest.mark.parametrize("name", ["eight_schools", "diamonds", "mixture", "garch", "gp_poisson"])
+def test_the_suite_meets_its_reference(name):
+    cases = suite_module("cases")
+    data, reference = cases.load(name)
+    fit = ub.infer(gallery.build(getattr(suite_module("pymc_models"), name), data), seed=1)
+    assert cases.worst_error(fit.posterior, reference) < 0.15
+
+
+# Refusals
+
+
+class Solve(pytensor.graph.op.Op):
+    """A user's black box, with the name of an operation that we know."""
+
+    itypes = otypes = (pt.dscalar,)
+
+    def perform(self, node, inputs, outputs):
+        outputs[0][0] = inputs[0]
+
+
+@pytest.mark.parametrize(
+    ("declare", "message"),
+    [
+        (lambda b: pm.Normal("y", Solve()(b), observed=1), "operation Solve"),
+        (lambda b: pm.Deterministic("y", pt.linalg.eigh(b * np.eye(2))[0]), "operation .*Eigh"),
+        (lambda b: pm.Potential("y", pt.as_tensor(d.x)[d.x > b].sum()), "mask .* pt.where"),
+        (lambda b: pm.Normal("y", b + pm.Normal.dist(), observed=1), "random draw of Normal"),
+        (lambda b: pm.Normal("y", b, observed=d.y, total_size=99), "minibatches"),
+        (lambda b: pm.Censored("y", pm.Normal.dist(b), lower=0, upper=None), "point masses"),
+        (lambda b: pm.Normal("y", b * d.gappy, observed=d.y), "row 2"),
+        (lambda b: pm.Normal("y", (b * np.ones(3))[d.group], observed=d.y), "holds 3"),
+        (lambda b: pm.Poisson("y", b**2, observed=[1, -2]), "row 1"),
+    ],
+)
+def test_a_refusal_names_the_variable_and_the_cause(declare, message):
+    with pm.Model() as model:
+        declare(pm.Normal("b"))
+    with pytest.raises(ub.UnibayesError, match=f"'y' cannot be imported: .*{message}"):
+        ub.from_pymc(model)
+
+
+def test_a_family_with_another_density_is_translated_instead(monkeypatch):
+    from unibayes_pymc.from_pymc import families
+
+    monkeypatch.setitem(families._CLASSES, "LaplaceRV", (ub.dist.Normal, "loc scale"))
+    with pm.Model() as model:
+        pm.Laplace("x", 1, 2)
+    assert ub.log_density(model, {"x": 4}) == pytest.approx(stats.laplace.logpdf(4, 1, 2))
+
+
+def test_a_wrong_translation_is_refused(monkeypatch):
+    from unibayes_pymc.from_pymc import operations
+
+    monkeypatch.setitem(operations.RULES, "Tanh", lambda node, x: 1.001 * ub.math.tanh(x))
+    with pm.Model() as model:
+        pm.Normal("y", pt.tanh(pm.Normal("b", 1)), observed=d.y)
+    with pytest.raises(ub.UnsupportedError, match=r"'y' cannot be imported: at a test point"):
+        ub.from_pymc(model)
+
+
+def test_named_axes_are_imported():
+    pmd = pytest.importorskip("pymc.dims")
+    with pm.Model(coords={"row": range(d.N), "term": list("abc")}) as model:
+        b, s = pmd.ZeroSumNormal("b", core_dims="term", dims="term"), pmd.HalfNormal("s")
+        mean = pmd.Deterministic("mean", (pmd.Data("X", d.X, dims=("row", "term")) * b).sum("term"))
+        pmd.Normal("y", mean, s, observed=pmd.as_xtensor(d.y, dims=("row",)))
+    b = np.array([1, 0.5, -1.5])
+    expected = stats.norm.logpdf(d.y, d.X @ b, 2).sum() + stats.halfnorm.logpdf(2)
+    expected -= b @ b / 2 + math.log(math.tau)
+    assert ub.log_density(model, {"b": b, "s": 2}) == pytest.approx(expected)
+    assert ub.from_pymc(model).latent("b").dims == ("term",)
