@@ -9,6 +9,7 @@ from unibayes.passes.random_effects import random_effects
 GROUP = np.repeat(np.arange(4), 3)
 X = np.linspace(-1, 1, 12)
 HALF = X > 0
+ITEM = np.arange(12) % 3
 
 
 def real(name, *shape):
@@ -45,6 +46,11 @@ RANDOM = {
     "random walk": lambda: real("start") + positive("tau") * m.cumsum(real("u", 12)),
     "correlated": correlated,
     "gaussian process": gaussian_process,
+    "relative": lambda: real("mu") * (1 + positive("tau") * real("u", 4))[GROUP],
+    "items": lambda: positive("a", 3)[ITEM] * (real("u", 4)[GROUP] - real("b", 3)[ITEM]),
+    "of mean one": lambda: m.exp((tau := positive("tau")) * real("u", 4)[GROUP] - tau**2 / 2),
+    "around data": lambda: real("a") + ub.latent("u", dist.Normal(X, 0.3)),
+    "added to data": lambda: real("a") + real("b") * (X + 0.3 * real("u", 12)),
     "joined gaps": lambda: real("b") * m.concatenate([X[:8], real("u", 4)]),
     "masked gaps": lambda: real("b") * m.where(HALF, real("u", 12), X),
 }
@@ -53,6 +59,7 @@ FIXED = {
     "a reference level": lambda: m.concatenate([np.zeros(1), real("u", 3)])[GROUP],
     "a curve": lambda: real("u", 4)[GROUP] * m.exp(-positive("rate") * X),
     "a product of scalars": lambda: real("a") * real("b") * X + real("c"),
+    "a gain": lambda: (gain := real("gain")) * real("u", 4)[GROUP] + gain * X,
     "a broken line": lambda: m.where(HALF, real("a"), X),
 }
 
@@ -80,3 +87,64 @@ def test_effects_stay_random_when_their_hyperparameters_are_fixed(name):
     model = ub.fix(ub.fix(regression(RANDOM[name]), tau=2), mu=0)
     assert random_effects(model, None) == ("u",)
     assert random_effects(model, []) == ()
+
+
+def two_of_a_vector():
+    sd = positive("sd", 2)
+    return sd[0], sd[1]
+
+
+def shares_of_a_total():
+    total, share = positive("total"), ub.latent("share", dist.Beta(1, 1))
+    return total * m.sqrt(share), total * m.sqrt(1 - share)
+
+
+def units_of_the_noise():
+    variance = positive("variance")
+    return m.sqrt(10 * variance), m.sqrt(variance)
+
+
+@pytest.mark.parametrize("is_centred", [True, False])
+@pytest.mark.parametrize("scales", [two_of_a_vector, shares_of_a_total, units_of_the_noise])
+def test_a_spread_may_share_unknowns_with_the_noise(scales, is_centred):
+    @ub.model
+    def one_way():
+        tau, noise = scales()
+        u = ub.latent("u", dist.Normal(0, tau), shape=4) if is_centred else tau * real("u", 4)
+        ub.observe("y", dist.Normal(real("mu") + u[GROUP], noise), np.sin(5 * X))
+
+    assert random_effects(one_way(), None) == ("u",) * (scales is not units_of_the_noise)
+
+
+def test_the_noise_of_a_density_written_by_hand_sets_only_units():
+    @ub.model
+    def line():
+        b = ub.latent("b", dist.Normal(0, noise := positive("noise")), shape=2)
+        ub.factor("y", dist.Normal(b[0] + b[1] * X, noise).log_prob(X**2), likelihood=True)
+
+    assert random_effects(line(), None) == ()
+
+
+@pytest.mark.parametrize(
+    "coefficients",
+    [
+        lambda local, tau: ub.latent("u", dist.Normal(0, local * tau)),
+        lambda local, tau: local * tau * real("u", 4),
+        lambda local, tau: real("u", 4) * local * tau,
+    ],
+)
+def test_the_local_scales_of_a_horseshoe_are_effects(coefficients):
+    def mean():
+        return coefficients(positive("local", 4), positive("tau"))[GROUP]
+
+    assert random_effects(regression(mean), None) == ("local", "u")
+
+
+def test_the_noise_of_each_group_is_no_local_scale():
+    @ub.model
+    def uneven():
+        noise = positive("noise", 4)
+        u = ub.latent("u", dist.Normal(0, positive("ratio") * noise))
+        ub.observe("y", dist.Normal(u[GROUP], noise[GROUP]), np.sin(5 * X))
+
+    assert random_effects(uneven(), None) == ("u",)
