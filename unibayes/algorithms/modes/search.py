@@ -25,7 +25,8 @@ from unibayes.engine.compiler import LogDensity
 SEARCH_STREAM = 7
 """The stream of a context's seeds that is kept for the search."""
 _STARTS = (16, 32, 64)  # In each wave.
-_CANDIDATES_PER_START, _THOROUGH_CANDIDATES = 8, 256
+_THOROUGH_STARTS = (64, 128)
+_CANDIDATES_PER_START, _THOROUGH_CANDIDATES = 8, 128
 _KNOWN_STARTS = 2
 _ROUNDS, _TOLERANCE = 100, 0.01
 _MORE_ROUNDS, _FINE_TOLERANCE = 200, 1e-5
@@ -116,7 +117,7 @@ def search_modes(
 ) -> Landscape:
     """Search a density over the coordinates of `space`. Latents with an init start there.
 
-    A `thorough` search picks its starts from far more points, and so finds narrower modes.
+    A `thorough` search has more starts, picked from far more points, and so finds narrower modes.
     `known` has rows where chains have been, and the first of them are among the starts.
     """
     candidates = _THOROUGH_CANDIDATES if thorough else _CANDIDATES_PER_START
@@ -126,7 +127,7 @@ def search_modes(
         top = int(ends.log_density.argmax())
         return bool(_joins(density, ends, top, np.arange(len(ends.x))).all())
 
-    for count in _STARTS:
+    for count in _THOROUGH_STARTS if thorough else _STARTS:
         points = spread_points(space, candidates * count, rng, init)
         starts = _starts(density, points, count)
         if known is not None and not finds:
