@@ -33,14 +33,17 @@ def test_the_log_prior_is_stored_pointwise_in_the_users_latents():
     assert list(fit.log_prior["u"]["group"].values) == list("abcd")
 
 
-def test_it_agrees_with_arviz_and_tells_conflict_from_weak_data():
+@pytest.mark.skipif(not hasattr(az, "psense"), reason="ArviZ 0.23 has no power-scaling")
+@pytest.mark.filterwarnings("ignore::FutureWarning")
+def test_it_agrees_with_arviz():
     fit = ub.infer(level(), seed=1)
-    found = ub.prior_sensitivity(fit)
-    keyword = "component" if az.__version__.startswith("0.") else "group"
-    for part in ("prior", "likelihood"):
-        theirs = az.psense(fit, **{keyword: part})
-        expected = [float(theirs[name]) for name in found.table.index]
-        np.testing.assert_allclose(found.table[part], expected, rtol=0.05, atol=0.003)
+    table, theirs = ub.prior_sensitivity(fit).table, az.psense_summary(fit)
+    parts = ["prior", "likelihood"]
+    np.testing.assert_allclose(table[parts], theirs.loc[table.index, parts], rtol=0.05, atol=0.003)
+
+
+def test_conflict_is_told_from_weak_data():
+    found = ub.prior_sensitivity(ub.infer(level(), seed=1))
     assert not found.ok
     assert "mu: the prior and the data conflict" in str(found)
     assert "idle: the prior outweighs the data" in str(found)

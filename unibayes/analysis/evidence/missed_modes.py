@@ -59,14 +59,17 @@ def with_missed_modes(estimate: Estimate, f: Integrand, rng: np.random.Generator
 
 
 def survey(f: Integrand, rng: np.random.Generator) -> Landscape:
-    return search_modes(f.density, f.space, rng, thorough=f.space.size <= _MOST_SCREENED)
+    """A search that also starts from the draws that lie farthest out, perhaps in a minor mode."""
+    rows = f.rows
+    farthest = rows[np.argsort(-_remoteness(rows))]
+    is_small = f.space.size <= _MOST_SCREENED
+    return search_modes(f.density, f.space, rng, thorough=is_small, known=farthest)
 
 
 def needles(f: Integrand) -> list[Mode]:
     """Modes at 0 that are too narrow for a search to hit, as a spike written by hand is."""
     rows = f.rows
-    scales, centre = rows.std(0), np.median(rows, 0)
-    start = rows[np.argmin((((rows - centre) / scales) ** 2).sum(1))]
+    scales, start = rows.std(0), rows[_remoteness(rows).argmin()]
     at_zero, aside = np.where(np.eye(len(start)), 0, start), np.diag(_ASIDE * scales)
     here, left, right = (f.density.value(at_zero + side * aside) for side in (0, -1, 1))
     rises = here - np.maximum(left, right)
@@ -130,6 +133,10 @@ def _ball(
     log_mass = mode.log_mass + special.logsumexp(log_ratios[squares < reach]) - math.log(len(z))
     seen = (mode.standardized(f.rows) ** 2).sum(1) < reach
     return math.exp(min(log_mass - log_evidence, 700)), float(seen.mean())
+
+
+def _remoteness(rows: np.ndarray) -> np.ndarray:
+    return np.linalg.norm((rows - np.median(rows, 0)) / rows.std(0), axis=1)
 
 
 def _widths(mode: Mode) -> np.ndarray:
