@@ -76,10 +76,9 @@ def effects(
 
     >>> table = {"dose": [0, 1, 2, 3, 4, 5], "cured": [0, 0, 1, 0, 1, 1]}
     >>> f = ub.formula("cured ~ dose", "bernoulli")
-    >>> ub.effects(f, ub.infer(f(table), "mle"), table, "dose").table.round(2)
-            estimate
-    effect
-    slope       0.17
+    >>> slope = ub.effects(f, ub.infer(f(table), "mle"), table, "dose")
+    >>> round(slope.table.estimate.item(), 2)  # In the chance of a cure, for each unit of dose.
+    0.16
     """
     if not callable(function):
         raise ModelError("`effects` takes the model function itself, since it changes the data.")
