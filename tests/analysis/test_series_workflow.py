@@ -9,6 +9,7 @@ from support.numerics import assert_moments, build
 from support.series import conditional
 from support.shared import reference_table
 from unibayes import dist, results
+from unibayes.inference.infer import infer_quietly
 from unibayes.results import arviz_api
 
 NAN = np.nan
@@ -147,7 +148,6 @@ def test_a_hidden_chain_has_a_likelihood_an_evidence_and_a_score():
 
 
 @pytest.mark.long
-@pytest.mark.filterwarnings("ignore:(?s).*(R-hat|ESS) of scale:unibayes.DiagnosisWarning")
 def test_forecast_intervals_cover_at_their_stated_rate():
     """Each group is a series of its own, with a scale drawn from the prior."""
 
@@ -163,7 +163,8 @@ def test_forecast_intervals_cover_at_their_stated_rate():
     slope = rng.normal(size=count) + rng.normal(0, 0.1, (12, count)).cumsum(0)
     moves = slope + rng.gamma(6, 1 / 8, count) * rng.normal(size=(12, count))
     y = np.vstack([rng.normal(0, 2, count), moves]).cumsum(0) + rng.normal(0, 0.5, (13, count))
-    fit = ub.infer(build(model, y[:8]), seed=1, chains=2, tune=150, draws=300)
+    # The run is too short for each of 300 scales to pass the diagnosis. Coverage is the judge.
+    fit = infer_quietly(build(model, y[:8]), seed=1, chains=2, tune=150, draws=300)
     padded = np.where(np.arange(13)[:, None] < 8, y, NAN)
     draws = ub.predict(build(model, padded), fit, seed=1).posterior_predictive["y"].values
     for prob, step in ((0.5, 8), (0.9, 8), (0.5, 12), (0.9, 12)):

@@ -26,6 +26,7 @@ from unibayes.graph.vectorize import vectorize
 __all__ = ["Markov"]
 
 Step = Callable[[Any, Any], tuple[Distribution, Callable[[Expr], Any]]]
+_UNTRACED: Any = None
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -35,11 +36,6 @@ class _Placeholders:
     carries: tuple[Expr, ...]
     rows: tuple[Expr, ...]
     value: Expr
-
-
-def _traced() -> Any:
-    """A field that tracing the step fills in, and so is no argument of a named series."""
-    return dataclasses.field(init=False, default=None)
 
 
 class Markov(Distribution):
@@ -55,12 +51,13 @@ class Markov(Distribution):
     array([-1.419, -0.919])
     """
 
-    _next: Distribution = _traced()
-    _updates: tuple[Expr, ...] = _traced()
-    _init: tuple[Expr, ...] = _traced()
-    _xs: tuple[Expr, ...] = _traced()
-    _slots: _Placeholders = _traced()
-    _length: int | None = _traced()
+    # Tracing the step fills these in, so they are no arguments of a named series.
+    _next: Distribution = dataclasses.field(init=False, default=_UNTRACED)
+    _updates: tuple[Expr, ...] = dataclasses.field(init=False, default=_UNTRACED)
+    _init: tuple[Expr, ...] = dataclasses.field(init=False, default=_UNTRACED)
+    _xs: tuple[Expr, ...] = dataclasses.field(init=False, default=_UNTRACED)
+    _slots: _Placeholders = dataclasses.field(init=False, default=_UNTRACED)
+    _length: int | None = dataclasses.field(init=False, default=_UNTRACED)
 
     def __init__(self, step: Step, init: Value, xs: Value = None) -> None:
         firsts, inputs = leaves(init), leaves(xs)

@@ -183,7 +183,8 @@ class _Span:
         def at(times: np.ndarray) -> np.ndarray:
             return evaluate_many([node.ravel()], {self.t: times}, len(times))[0]
 
-        grid = np.linspace(*evaluate([self.start, self.end]), _GRID)
+        start, end = evaluate([self.start, self.end])
+        grid = np.linspace(start, end, _GRID)
         values = at(grid)
         cells, elements = np.nonzero(values[:-1] != values[1:])
         lower, upper, before = grid[cells], grid[cells + 1], values[cells, elements]

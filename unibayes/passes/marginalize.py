@@ -182,7 +182,7 @@ def for_leave_one_out(
     whole = whole_model(model)
     if all(site.left_out is not None for site in integrals):
         outcomes = {outcome.name: outcome for outcome in whole.outcomes}
-        by_row = {site: _by_row(site, outcomes[site.name]) for site in integrals}
+        by_row: dict[Site, Site] = {site: _by_row(site, outcomes[site.name]) for site in integrals}
         return model.with_sites(by_row.get(site, site) for site in model.sites), dict(draws)
     lead = next((draws[x.name].shape[:2] for x in model.latents), (1, _DRAWS_OF_NO_LATENTS))
     count = lead[0] * lead[1]

@@ -90,7 +90,7 @@ class HiddenChain:
             rows, is_free = term_of(site).rows, owners < 0
             terms = np.where(is_free, end - 1 + np.cumsum(is_free), owners)
             holds[site.name] = terms, np.arange(len(terms)) if rows is None else rows
-            end += is_free.sum()
+            end += int(is_free.sum())
         groups = np.append(np.arange(size) // len(latent.value), np.arange(size, end))
         return Forecasts(self.log_integral(), groups, np.arange(end), holds)
 

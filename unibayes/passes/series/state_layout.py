@@ -156,7 +156,7 @@ class StateLayout:
         parts = folded(
             transition, push, factor, loadings[0] + loadings[1], variance, fixed(is_seen)
         )
-        return StateSpace(*parts)._replace(pattern=patterns[1]), placed(
+        return StateSpace._make([*parts, patterns[1]]), placed(
             self._residuals.offset, self.steps, (length,)
         )
 
