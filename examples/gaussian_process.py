@@ -42,7 +42,7 @@ def main(folder: Path) -> None:
 
     model = seasonal(t[:n], y[:n])
     print(f"Log evidence at the true parameters: {ub.log_density(ub.fix(model, **truth), {}):.3f}")
-    fit = ub.infer(model, seed=1, target_accept=0.9)
+    fit = ub.infer(model, seed=1)
     print(ub.diagnose(fit))
     print(ub.evidence(model, fit, seed=1))
 

@@ -145,7 +145,11 @@ def _measured(draws: Settings) -> Record:
 
     def approximate(level: Level, so_far: Reparameterized) -> Quadratic | None:
         moved = Settings(so_far.model, so_far.carry(draws), draws.count)
-        if quadratic := measure(level, moved, rng):
+        try:
+            quadratic = measure(level, moved, rng)
+        except UnsupportedError:  # The density has no second derivative.
+            return None
+        if quadratic:
             record.update(zip(_keys(level), quadratic[:3], strict=True))
             for other, link in quadratic.links.items():
                 record.update(zip(_keys(level, other), link, strict=True))
