@@ -2,6 +2,8 @@
 
 The data are simulated. Each line has the CPU time, the least bulk ESS, the gradients for a draw
 and the diagnosis. Two models have a known answer, which is printed beside the fit's.
+
+`one_factor` failed at first, and the weighing of modes has since been mended for its kind.
 """
 
 import sys

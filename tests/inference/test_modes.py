@@ -46,6 +46,20 @@ def test_shares_follow_the_mass_of_a_mode_that_is_far_from_normal():
     assert_moments(ub.infer(build(model), seed=1).posterior["x"] > 0, 0.5)
 
 
+@pytest.mark.long
+def test_chains_that_leave_the_spikes_of_a_factor_model_are_weighed_where_they_went():
+    rng = np.random.default_rng(0)
+    y = np.outer(rng.normal(size=60), [1, 0.8, -0.7, 0.9, 0.6]) + rng.normal(0, 0.6, (60, 5))
+
+    def model():
+        factor = ub.latent("factor", dist.Normal(0, 1), shape=(60, 1))
+        mean = factor * ub.latent("loading", dist.Normal(0, 1), shape=5)
+        ub.observe("y", dist.Normal(mean, ub.latent("sd", dist.LogNormal(-0.5, 0.5), shape=5)), y)
+
+    fit = ub.infer(build(model), seed=2)
+    assert (fit.posterior["loading"][..., 0] > 0).mean() == pytest.approx(0.5, abs=0.06)
+
+
 def test_relabellings_are_not_mixed():
     y = stats.norm.rvs(np.repeat([-3, 4], [30, 60]), random_state=1)
 

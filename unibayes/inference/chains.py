@@ -39,7 +39,7 @@ def run_chains(backend: Backend, model: Model, request: ChainRequest, context: C
         draws = checked(change.model, backend.run(change.model, in_each_mode, context), backend)
         if found and count > 1:
             draws = in_due_shares(found, draws, request.chains, context)
-        if found:
+        elif found:
             draws = dataclasses.replace(draws, problems=[*draws.problems, *found.problems])
         return restored(change, draws, context)
 

@@ -15,6 +15,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from unibayes.algorithms.modes.lbfgs import values_and_grads
+from unibayes.algorithms.modes.mass import Mode
 from unibayes.algorithms.modes.search import SEARCH_STREAM
 from unibayes.engine import ONE_BLAS_THREAD, Context, Draws
 from unibayes.inference.mode_starts import Modes
@@ -23,6 +24,9 @@ from unibayes.numerics.weights import log_mean, normalized
 from unibayes.results import Problem
 
 _FEWEST_IN_A_REGION = 8
+_FEWEST_TO_REFIT = 100
+_ASTRAY = 10.0  # Times the mean squared distance under a normal.
+_SAME_PLACE = 1.0  # In the sum of two chains' standard deviations.
 _BRIDGE_DRAWS = 4000
 _FREELY_MIXING = 0.25  # The ESS of being in a region, as a share of the draws.
 _MOST_SHARE_ERROR = 0.02
@@ -35,9 +39,12 @@ def in_due_shares(found: Modes, draws: Draws, chains: int, context: Context) -> 
     """So many chains, from that many for each mode, in the order of `found.starts`."""
     x = found.smooth.space.unconstrain(draws.values)
     rows, length = x.reshape(-1, x.shape[-1]), x.shape[1]
+    if not draws.interrupted and length >= _FEWEST_TO_REFIT and _have_strayed(found, x):
+        found = _refitted(found, x)
+    draws = dataclasses.replace(draws, problems=[*draws.problems, *found.problems])
     regions = _regions(found, rows)
     pools = [np.flatnonzero(regions == k) for k in range(len(found.modes))]
-    if draws.interrupted or _mix_freely(regions.reshape(-1, length)[:chains]):
+    if draws.interrupted or len(pools) == 1 or _mix_freely(regions.reshape(-1, length)[:chains]):
         return _picked(draws, np.arange(chains * length).reshape(chains, length))
 
     *_, rng = context.generators(3, stream=SEARCH_STREAM)
@@ -60,6 +67,37 @@ def in_due_shares(found: Modes, draws: Draws, chains: int, context: Context) -> 
         notes=[*draws.notes, f"chains ran in {len(shares)} modes, which hold {note} of the draws"],
         problems=[*draws.problems, *_doubts(found, x, regions, shares, errors)],
     )
+
+
+def _have_strayed(found: Modes, x: np.ndarray) -> bool:
+    """Whether some chain is far from every mode, as when those were spikes with little mass."""
+    some = x[:, :: 1 + x.shape[1] // _FEWEST_TO_REFIT]
+    rows = some.reshape(-1, x.shape[-1])
+    squares = np.min([(mode.standardized(rows) ** 2).sum(1) for mode in found.modes], 0)
+    return bool(np.median(squares.reshape(len(x), -1), 1).max() > _ASTRAY * (x.shape[-1] + 2))
+
+
+def _refitted(found: Modes, x: np.ndarray) -> Modes:
+    """In place of the modes, a normal for each group of chains that went to the same place."""
+    means, sds, groups = x.mean(1), x.std(1), list[list[int]]()
+    for i in range(len(x)):
+        for group in groups:
+            if (abs(means[i] - means[group[0]]) <= _SAME_PLACE * (sds[i] + sds[group[0]])).all():
+                group.append(i)
+                break
+        else:
+            groups.append([i])
+    modes = []
+    for rows in (np.concatenate(x[group]) for group in groups):
+        size, cov = rows.shape[1], np.atleast_2d(np.cov(rows.T))
+        floor = np.diag(size / len(rows) * cov.diagonal() + np.finfo(float).tiny)
+        root = np.linalg.cholesky(cov + floor)
+        some = rows[:: 1 + len(rows) // _FEWEST_TO_REFIT]
+        height = values_and_grads(found.smooth.density, some)[0].mean() + size / 2
+        log_mass = height + size / 2 * np.log(2 * np.pi) + np.linalg.slogdet(root)[1]
+        modes.append(Mode(rows.mean(0), root, height, log_mass, is_firm=True))
+    modes.sort(key=lambda mode: -mode.log_mass)
+    return Modes(found.smooth, modes, found.problems * (len(modes) >= len(found.modes)))
 
 
 def _regions(found: Modes, rows: np.ndarray) -> np.ndarray:

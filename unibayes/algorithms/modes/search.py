@@ -16,9 +16,11 @@ import numpy as np
 
 from unibayes.algorithms.modes.lbfgs import Ends, ascend, values_and_grads
 from unibayes.algorithms.modes.mass import Mode, weigh
+from unibayes.algorithms.modes.mirrors import mirror
 from unibayes.algorithms.modes.relabelled import is_relabelling, may_have_labels
 from unibayes.algorithms.modes.spread import spread_points
 from unibayes.density import Unconstrained
+from unibayes.density.starts import given_starts
 from unibayes.engine import ONE_BLAS_THREAD
 from unibayes.engine.compiler import LogDensity
 
@@ -122,6 +124,7 @@ def search_modes(
     """
     candidates = _THOROUGH_CANDIDATES if thorough else _CANDIDATES_PER_START
     ends, finds = Ends(np.empty((0, space.size)), np.empty(0), np.empty((0, space.size))), []
+    held = given_starts(space.model, init)
 
     def have_met(ends: Ends) -> bool:
         top = int(ends.log_density.argmax())
@@ -137,6 +140,11 @@ def search_modes(
         ends, finds = _merge(density, ends, [*finds, *[1] * len(new.x)])
         if len(finds) > 1:  # Some may only have stopped short, in a valley that curves.
             ends = ascend(density, ends.x, _MORE_ROUNDS, _FINE_TOLERANCE)
+            if (signs := mirror(density, space, ends.x[0], held)) is not None:
+                ends = Ends(
+                    *map(np.concatenate, zip(ends, ends._replace(x=signs * ends.x), strict=True))
+                )
+                finds = finds * 2
             ends, finds = _merge(density, ends, finds)
         found = Landscape(density, space, ends, np.array(finds))
         if found.is_complete:
