@@ -9,6 +9,7 @@ from scipy import stats
 import unibayes as ub
 from unibayes import dist
 from unibayes.analysis.evidence import methods
+from unibayes.analysis.evidence.comparability import Basis, require_same_data
 
 pytestmark = pytest.mark.filterwarnings("ignore::unibayes.DiagnosisWarning")
 
@@ -64,6 +65,53 @@ def test_models_of_different_data_are_refused(other, cause):
 @pytest.mark.parametrize("other", [shift(name="z"), shift(np.r_[np.nan, Y]), halves()])
 def test_the_same_data_may_be_held_otherwise(other):
     assert factor_of(shift(), other).log_value == pytest.approx(0, abs=1e-9)
+
+
+@ub.model
+def as_a_factor(y, x=None, width=1):
+    mu = ub.latent("mu", dist.Normal(0, width))
+    ub.factor("y", dist.Normal(mu if x is None else mu * x, 1).log_prob(y), likelihood=True)
+
+
+@ub.model
+def counted(k, n, a=1):
+    ub.factor("k", dist.Binomial(n, ub.latent("p", dist.Beta(a, 1))).log_prob(k), likelihood=True)
+
+
+def closed_over(y):
+    def model():
+        ub.factor("y", -((y - ub.latent("mu", dist.Normal(0, 1))) ** 2), likelihood=True)
+
+    return ub.model(model)()
+
+
+@pytest.mark.parametrize(
+    ("a", "b"),
+    [
+        (as_a_factor(Y), as_a_factor(Y + 1)),
+        (as_a_factor(Y, np.arange(20)), as_a_factor(pd.Series(-Y), np.arange(20))),
+        (shift(Y), as_a_factor(Y[1:])),
+        (counted(3, 10), counted(5, 10)),
+        (closed_over(Y), closed_over(2 * Y)),
+    ],
+)
+def test_factors_of_different_data_are_refused(a, b):
+    with pytest.raises(ub.DataError, match="different data in the likelihood factor"):
+        require_same_data(Basis.of(a), Basis.of(b))
+
+
+@pytest.mark.parametrize(
+    ("a", "b"),
+    [
+        (as_a_factor(Y), as_a_factor(list(Y), width=3)),
+        (as_a_factor(Y), as_a_factor(Y, np.arange(20))),
+        (shift(), as_a_factor(Y)),
+        (counted(3, 10), counted(3, 10, a=5)),
+        (closed_over(Y), as_a_factor(Y)),
+    ],
+)
+def test_factors_of_the_same_data_are_compared(a, b):
+    require_same_data(Basis.of(a), Basis.of(b))
 
 
 def test_data_inside_a_factor_are_not_vouched_for():

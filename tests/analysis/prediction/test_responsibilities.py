@@ -80,13 +80,44 @@ def test_a_change_point_keeps_its_values_as_labels():
     assert found.idxmax().item() == fit.posterior["last"].item() == years[expected.argmax()]
 
 
-def test_swapped_labels_are_noticed(fit):
+def test_chains_that_label_unlike_components_differently_are_refused(fit):
     swapped = fit.copy(deep=True) if hasattr(fit, "children") else fit.copy()
     for name in ("w", "rate"):
         values = swapped.posterior[name].values
         values[0] = values[0, :, ::-1].copy()
-    with pytest.warns(ub.DiagnosisWarning, match="swap labels"):
+    with pytest.raises(ub.InferenceError, match="swap labels"):
         ub.responsibilities(mixed(Y), swapped)
+
+
+@pytest.mark.parametrize("swapped", [np.s_[:2], np.s_[:, ::2]], ids=["chains", "draws"])
+@pytest.mark.parametrize("has_labels", [False, True])
+def test_exchangeable_components_are_put_in_one_order(fit, swapped, has_labels):
+    @ub.model
+    def alike(y):
+        ub.dim("kind", ["quiet", "busy"])
+        w = ub.latent("w", dist.Dirichlet([3, 3]), dims="kind")
+        rate = ub.latent("rate", dist.Gamma(2, rate=0.5), dims="kind")
+        if has_labels:
+            ub.observe("y", dist.Poisson(rate[ub.latent("z", dist.Categorical(w), shape=14)]), y)
+        else:
+            ub.observe("y", dist.Mixture(w, dist.Poisson(rate)), y)
+
+    mixed_up = fit.copy(deep=True) if hasattr(fit, "children") else fit.copy()
+    for name in ("w", "rate"):
+        values = mixed_up.posterior[name].values
+        values[swapped] = values[swapped][..., ::-1].copy()
+    expected = by_bayes_rule(fit, lambda rate: stats.poisson.pmf(Y[:, None], rate))
+    np.testing.assert_allclose(ub.responsibilities(alike(Y), mixed_up), expected, atol=1e-3)
+
+
+def test_known_components_with_unsure_weights_are_not_taken_for_swapped():
+    @ub.model
+    def known(y):
+        w = ub.latent("w", dist.Dirichlet([1, 1]))
+        ub.observe("y", dist.Mixture(w, dist.Normal(np.array([-0.1, 0.1]), 1)), y)
+
+    found = ub.responsibilities(model := known([-1, 0, 1]), ub.infer(model, seed=1))
+    np.testing.assert_allclose(found[1], 0.5, atol=0.03)
 
 
 def test_refusals(fit):

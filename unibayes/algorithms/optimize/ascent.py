@@ -7,6 +7,7 @@ test of convergence (Boyd and Vandenberghe 2004, section 9.5).
 import numpy as np
 
 from unibayes.algorithms.optimize.curvature import NEGLIGIBLE, Curvature, walk
+from unibayes.algorithms.optimize.probes import Probes
 from unibayes.algorithms.optimize.secant import secant_steps
 from unibayes.algorithms.optimize.surface import Split, Surface
 from unibayes.engine import ONE_BLAS_THREAD
@@ -35,12 +36,14 @@ class Ascent:
         if self.is_stationary or self.log_density == -np.inf:
             return
         with np.errstate(all="ignore"), ONE_BLAS_THREAD:
-            for _ in range(_MOST_ROUNDS):
+            for attempt in range(_MOST_ROUNDS):
                 before = self.log_density
-                self._quasi_newton()
+                # Where no Newton step follows, a stall in odd units would pass for a mode.
+                is_scaled = attempt and not with_hessian
+                self._quasi_newton(Probes(surface, self.x).scale if is_scaled else 1.0)
                 if not with_hessian:
                     self.is_stationary = self.log_density - before < _GAIN_ALLOWED
-                    if self.is_stationary:
+                    if self.is_stationary and is_scaled:
                         return
                     continue
                 self._retreat(start)
@@ -59,7 +62,7 @@ class Ascent:
         self.x = x.copy()
         self.trace.append(log_density)
 
-    def _quasi_newton(self) -> None:
+    def _quasi_newton(self, scale: np.ndarray | float) -> None:
         from scipy import optimize
 
         if isinstance(self.surface.objective, Split):
@@ -67,16 +70,17 @@ class Ascent:
                 self._move(x, log_density)
             return
 
-        def cost(x: np.ndarray) -> tuple[float, np.ndarray]:
+        def cost(scaled: np.ndarray) -> tuple[float, np.ndarray]:
+            x = scaled / scale
             log_density, slope = self.surface.value_and_grad(x)
             if log_density > self.log_density:
                 self._move(x, log_density)
             # SciPy's line search gives up at an infinity, but backs away from a finite wall.
             wall = self.trace[0] - 1e3 * (1 + abs(self.trace[0]))
-            return (-log_density, -slope) if log_density > wall else (-wall, np.zeros(len(x)))
+            return (-log_density, -slope / scale) if log_density > wall else (-wall, 0 * slope)
 
         options = {"maxiter": _MOST_QUASI_NEWTON_STEPS, "ftol": 1e-13, "gtol": 1e-8, "maxcor": 20}
-        optimize.minimize(cost, self.x, jac=True, method="L-BFGS-B", options=options)
+        optimize.minimize(cost, self.x * scale, jac=True, method="L-BFGS-B", options=options)
 
     def _retreat(self, start: np.ndarray) -> None:
         """Go no nearer to an edge than gains anything: rounding spoils derivatives there."""

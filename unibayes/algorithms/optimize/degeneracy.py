@@ -9,6 +9,7 @@ import numpy as np
 
 from unibayes.algorithms.optimize.ascent import Ascent, profile_log_density
 from unibayes.algorithms.optimize.curvature import NEGLIGIBLE, NOTICEABLE, Curvature, walk
+from unibayes.algorithms.optimize.probes import Probes
 from unibayes.results import Problem
 
 Kind = Literal["flat", "unbounded", "infinite", "boundary", "cliff", "corner", "unconverged"]
@@ -50,6 +51,7 @@ _WORDS: dict[Kind, tuple[str, str]] = {
 }
 _FAR_ON_A_LOG_SCALE = 15.0
 _FAR = 1e10
+_FAR_OUT = 1e4  # In extents.
 _LEAST_SHARE = 1e-3
 _NAMES_SHOWN = 6
 
@@ -78,7 +80,7 @@ class Fault:
 def examine(ascent: Ascent, labels: list[str]) -> list[Fault]:
     """The faults at the end of an optimisation. `labels` gives the latent of each coordinate."""
     at = ascent.curvature
-    if ascent.is_stationary and (at is None or at.is_firm.all()):
+    if ascent.is_stationary and (at.is_firm.all() if at else not len(ascent.x)):
         return []
     named: dict[Kind, np.ndarray] = {}
     with np.errstate(all="ignore"):
@@ -99,8 +101,8 @@ def _findings(ascent: Ascent, labels: np.ndarray) -> Iterator[tuple[Kind, np.nda
     """Kinds of fault, each with a weight for every coordinate."""
     at, slope = ascent.curvature, ascent.surface.value_and_grad(ascent.x)[1]
     if at is None:
-        yield "unconverged", np.abs(slope) == np.abs(slope).max()
-    elif (is_runaway := _runaways(ascent)).any():
+        yield from _findings_without_a_hessian(ascent, slope)
+    elif (is_runaway := _runaways(ascent, at.scale)).any():
         yield "unbounded", is_runaway
     elif not ascent.is_stationary:
         uphill = slope / at.scale
@@ -120,7 +122,59 @@ def _findings(ascent: Ascent, labels: np.ndarray) -> Iterator[tuple[Kind, np.nda
             yield kind, direction * at.scale * (at.surface.is_bounded | (kind != "boundary"))
 
 
-def _runaways(ascent: Ascent) -> np.ndarray:
+def _findings_without_a_hessian(
+    ascent: Ascent, slope: np.ndarray
+) -> Iterator[tuple[Kind, np.ndarray]]:
+    at = Probes(ascent.surface, ascent.x)
+    uphill = np.abs(slope) / at.scale
+    is_rising = not ascent.is_stationary or uphill.max() > NOTICEABLE
+    is_far = at.surface.is_bounded & (np.abs(at.x) > _FAR_ON_A_LOG_SCALE)
+    if (is_runaway := _runaways(ascent, at.scale)).any():
+        yield "unbounded", is_runaway
+    elif is_rising and is_far.any() and at.scale.max() > _FAR:  # It stalled deep in a funnel.
+        yield "unbounded", is_far
+    elif is_rising and at.meets_a_cliff and ascent.log_density > -np.inf:
+        yield "cliff", np.arange(len(slope)) == at.at_a_cliff(slope)
+    elif (is_corner := at.corners()).any():
+        yield "corner", is_corner
+    elif is_rising:
+        yield "unconverged", uphill >= 0.1 * uphill.max()
+    elif not at.meets_a_cliff:
+        is_idle, is_bounded = at.idle(), at.surface.is_bounded
+        directions = [at.extent * is_idle * part for part in (is_bounded, ~is_bounded)]
+        directions = [np.copysign(direction, at.x) for direction in directions]
+        if (ridge := at.level_direction(~is_idle)) is not None:
+            directions.append(ridge)
+        for direction in directions:
+            if direction.any() and (kind := _kind_of_line(at, direction, ascent.log_density)):
+                yield kind, direction * at.scale
+
+
+def _kind_of_line(at: Probes, direction: np.ndarray, top: float) -> Kind | None:
+    """What is wrong along a direction that has next to no curvature, if anything."""
+    surface, scaled = at.surface, direction * at.scale
+    outward = direction * (scaled @ (at.x * at.scale)) / (scaled @ scaled)
+    is_level = surface.log_density(at.x + outward / 8) > top - 1e-4
+    if is_level and surface.log_density(at.x - outward) < top - NOTICEABLE:
+        return "boundary" if surface.is_bounded[np.abs(scaled).argmax()] else "infinite"
+    # A straight line leaves a curved ridge, but the other coordinates can then lead back to it.
+    reach = np.abs(direction / at.extent)
+    held = int(reach.argmax())
+
+    def fall(extents: float) -> float:
+        x = at.x + extents * direction / reach[held]
+        back = Ascent(surface.holding(x, [held]), np.delete(x, held), with_hessian=False)
+        return top - back.log_density
+
+    if fall(0.25) > NEGLIGIBLE:
+        return None
+    # A vague prior shows only far out, where a curved ridge or a logarithm cannot be followed.
+    far = surface.log_density(at.x + _FAR_OUT * direction / reach[held])
+    is_straight = not surface.is_bounded[held] and far > top - _FAR_OUT**2
+    return None if is_straight and fall(_FAR_OUT) > 1e-4 else "flat"
+
+
+def _runaways(ascent: Ascent, scale: np.ndarray) -> np.ndarray:
     """The coordinates that went far out, and were still gaining there.
 
     Rounding ends such an optimisation in the end, so the gain is measured a little way back.
@@ -131,18 +185,17 @@ def _runaways(ascent: Ascent) -> np.ndarray:
         back = x.copy()
         back[i] -= np.sign(x[i]) * max(2, abs(x[i]) / 100)
         still_gains = surface.log_density(back) < ascent.log_density - NOTICEABLE
-        is_runaway[i] = still_gains and not _is_a_scale_of_its_own(ascent, int(i))
+        is_runaway[i] = still_gains and not _is_a_scale_of_its_own(ascent, int(i), scale)
     return is_runaway
 
 
-def _is_a_scale_of_its_own(ascent: Ascent, i: int) -> bool:
+def _is_a_scale_of_its_own(at: Ascent, i: int, scale: np.ndarray) -> bool:
     """Whether a far coordinate is only in odd units: it has a mode, above the others' rounding."""
-    assert ascent.curvature is not None
-    at, step = ascent.curvature, 0.1 * np.eye(1, len(ascent.x), i)[0]
+    step = 0.1 * np.eye(1, len(at.x), i)[0]
     has_mode = all(
         -np.inf < at.surface.log_density(at.x + s) < at.log_density for s in (step, -step)
     )
-    return has_mode and bool((at.scale * np.abs(at.x) < 1e10).all())
+    return has_mode and bool((scale * np.abs(at.x) < 1e10).all())
 
 
 def _way_to_infinity(at: Curvature) -> np.ndarray | None:

@@ -31,13 +31,10 @@ Values = dict[str, np.ndarray]
 def maximize_posterior(model: Model, request: MAP, context: Context, compile: Compile) -> Draws:
     objective = compile(model, jacobian=False)
     found = search(model, objective, request.restarts, context, _is_small(model), explore=True)
-    notes = list(objective.notes)
-    if not _is_small(model):
-        notes.append("there are too many unknowns to look for a boundary or a flat direction")
     return Draws(
         as_one_draw(found.values),
         attrs=found.attrs,
-        notes=notes,
+        notes=list(objective.notes),
         problems=found.problems("posterior"),
         groups={"optimization": found.trace_group(model)},
     )

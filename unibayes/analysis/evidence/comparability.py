@@ -9,6 +9,7 @@ from typing import Self
 import numpy as np
 
 from unibayes import graph
+from unibayes.analysis.evidence.factor_data import FactorData, difference
 from unibayes.density import term_of
 from unibayes.dist.supports import Vectors
 from unibayes.errors import DataError, ModelError, suggest
@@ -29,7 +30,10 @@ class Basis:
     observed: dict[str, np.ndarray]
     """For each outcome, a row for each value: its bounds, its measure and its copies."""
     factors: tuple[str, ...]
-    """The likelihood factors, whose data cannot be seen."""
+    """The likelihood factors."""
+    factor_data: FactorData
+    likelihood: bytes
+    """A digest of those factors."""
     unnormalized: tuple[str, ...]
     """The sites that bring an unknown constant."""
     constant: tuple[bytes, ...]
@@ -48,6 +52,8 @@ class Basis:
             tuple(x.name for x in model.latents),
             {x.name: _values(x) for x in outcomes},
             tuple(x.name for x in model.factors if x.likelihood),
+            FactorData.of(model),
+            _digest([x.value for x in model.factors if x.likelihood]),
             tuple(site.name for site in sites),
             tuple(sorted(map(_digest_of_site, _with_ancestors(model, sites)))),
             {x.name: _digest_of_prior(x) for x in model.latents if x.has_default_prior},
@@ -94,10 +100,20 @@ def require_same_data(a: Basis, b: Basis) -> list[str]:
             f"{b.name!r} gives {y}, so their ratio would depend on the units. Give both the same "
             "kind of family: two for counts, say, or a Hurdle in each."
         )
-    if any(hides):
-        factors = _listed(dict.fromkeys(a.factors + b.factors))
-        return [f"The data behind the likelihood factor {factors} are assumed to be the same."]
-    return []
+    return _require_same_factor_data(a, b) if any(hides) else []
+
+
+def _require_same_factor_data(a: Basis, b: Basis) -> list[str]:
+    factors = _listed(dict.fromkeys(a.factors + b.factors))
+    if a.likelihood == b.likelihood:
+        return []
+    if cause := difference(a.factor_data, b.factor_data):
+        raise DataError(
+            f"{a.name!r} and {b.name!r} seem to be models of different data in the likelihood "
+            f"factor {factors}: {cause}. If the outcomes are the same, give them to ub.observe "
+            "with a dist.Custom, or name the data of both, as arrays, with ub.data in each."
+        )
+    return [f"The outcomes in the likelihood factor {factors} are assumed to be the same."]
 
 
 def default_priors(bases: Sequence[Basis]) -> list[str]:

@@ -72,6 +72,11 @@ class Symmetry:
             fold.apply(rows)
         return self._layout.part(rows)
 
+    def fold_all(self) -> None:
+        """Also fold the labels that the draws permute often, which an evidence does not need."""
+        for labelling, labels in self._exchangeable(if_seldom=False):
+            self._fold(labelling, labels)
+
     def log_factor(self, values: Mapping[str, np.ndarray]) -> np.ndarray:
         """What folding adds to the log density: log K! inside the region, and -inf outside."""
         rows = self._layout.join(values)
@@ -115,8 +120,8 @@ class Symmetry:
                     found[trade] = np.allclose(after, before, rtol=1e-11, atol=1e-8)
         return found
 
-    def _exchangeable(self) -> Iterator[tuple[Labelling, list[int]]]:
-        """Each set of labels that can be permuted freely, but that the draws seldom permute."""
+    def _exchangeable(self, if_seldom: bool = True) -> Iterator[tuple[Labelling, list[int]]]:
+        """Each set of labels that can be permuted freely, if the draws seldom permute them."""
         classes: dict[Labelling, list[set[int]]] = {}
         for (way, i, j), is_exact in self._trades.items():
             if is_exact:
@@ -127,7 +132,7 @@ class Symmetry:
         for way in sorted(classes, key=lambda way: way.elements.size):
             for labels in map(sorted, classes[way]):
                 pairs = itertools.combinations(labels, 2)
-                if any(self._lasting_sign(way, i, j) is not None for i, j in pairs):
+                if not if_seldom or any(self._lasting_sign(way, i, j) for i, j in pairs):
                     yield way, labels
 
     def _fold(self, labelling: Labelling, labels: list[int]) -> None:

@@ -1,20 +1,21 @@
 """Which component each row came from."""
 
-import warnings
 from collections.abc import Iterator
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
 
 from unibayes import dist, graph, results
 from unibayes import math as m
+from unibayes.analysis.evidence.label_switching import Symmetry
 from unibayes.analysis.prediction.history import stored
 from unibayes.analysis.prediction.matching import Matching
 from unibayes.analysis.prediction.new_rows import NewRows
 from unibayes.analysis.prediction.recall import recall
 from unibayes.analysis.prediction.row_independence import require_independent
 from unibayes.density import Settings, unused_name
-from unibayes.errors import DiagnosisWarning, ModelError, UnsupportedError, suggest
+from unibayes.errors import InferenceError, ModelError, UnsupportedError, suggest
 from unibayes.graph import Expr
 from unibayes.language import Latent, Model, Outcome, require_model
 from unibayes.language.model import default_dim
@@ -31,7 +32,7 @@ _MOST_SWITCHED = 0.05
 def responsibilities(model: Model, fit: Fit, name: str | None = None) -> Any:
     """Each row's probability of each component, averaged over the fit's draws, as a DataArray.
 
-    It warns if the components swap labels between draws, since the average then means nothing.
+    Exchangeable components that swap labels between draws are put in one order first.
 
     Args:
         model: the model that was fitted, or a call of its function with new rows.
@@ -59,21 +60,19 @@ def responsibilities(model: Model, fit: Fit, name: str | None = None) -> Any:
         labels = np.arange(chances.shape[-1])
     settings = _settings(rows, used_by([chances], model.latents))
 
-    total, first, switched = np.zeros(chances.shape), None, 0
-    for chunk in _chunks(settings, chances):
-        first = chunk[0] if first is None else first
-        total += chunk.sum(0)
-        switched += sum(_is_relabelled(first, draw) for draw in chunk)
-    if switched > _MOST_SWITCHED * settings.count:
-        warnings.warn(
-            f"The components of {site.name!r} swap labels between draws, so their average "
-            "responsibilities mix them up. Declare one of their latents with `ordered=True`.",
-            DiagnosisWarning,
-            stacklevel=2,
+    by_chain, switched = _averages(settings, chances, posterior.sizes["chain"])
+    if switched > _MOST_SWITCHED and (in_order := _in_one_order(rows)):
+        ordered = Settings(model, {**settings.values, **in_order}, settings.count)
+        if np.allclose(*(_without_labels(x, chances) for x in (settings, ordered))):
+            by_chain, _ = _averages(ordered, chances, len(by_chain))
+    if any(_is_relabelled(by_chain[0], other) for other in by_chain[1:]):
+        raise InferenceError(
+            f"The components of {site.name!r} swap labels between chains, so an average would mix "
+            "them up. Give `ordered=True` to a latent that tells them apart, and fit again."
         )
     dim = _component_dim(model, site, len(labels))
     dims = (*site.dims[: len(site.batch_shape)], dim)
-    mean = (total / settings.count).reshape(*site.batch_shape, len(labels))
+    mean = by_chain.mean(0).reshape(*site.batch_shape, len(labels))
     array = results.dataset(model, [(site.name, dims, mean)])[site.name]
     return array if dim in model.coords else array.assign_coords({dim: labels})
 
@@ -139,6 +138,36 @@ def _of_latent(model: Model, latent: Latent) -> tuple[Expr, np.ndarray]:
         has_value = step._options.reshape(len(step._options), -1, 1) == values
         chances = chances @ fixed(has_value.reshape(len(has_value), -1).astype(float))
     return chances.reshape(-1, len(values)), values.astype(np.int64)
+
+
+def _averages(settings: Settings, chances: Expr, chains: int) -> tuple[np.ndarray, float]:
+    """Each chain's mean, and the share of draws whose labels are not those of the first."""
+    totals, length = np.zeros((chains, *chances.shape)), settings.count // chains
+    first, switched = None, 0
+    for i, draw in enumerate(draw for chunk in _chunks(settings, chances) for draw in chunk):
+        first = draw if first is None else first
+        totals[i // length] += draw
+        switched += _is_relabelled(first, draw)
+    return totals / length, switched / settings.count
+
+
+def _in_one_order(rows: NewRows) -> dict[str, np.ndarray]:
+    """The draws with exchangeable components sorted, if the model has any."""
+    model = rows.model
+    if all(x.value is None or np.isnan(x.value).all() for x in model.outcomes):
+        return {}  # Without data, components that the fit told apart may look exchangeable.
+    with suppress(ModelError, UnsupportedError):
+        summed = marginalize(model, [x.name for x in model.latents if x.is_discrete])
+        if values := _settings(rows, list(summed.latents)).values:
+            symmetry = Symmetry(summed, {name: x[None] for name, x in values.items()}, fold=False)
+            symmetry.fold_all()
+            return {name: x[0] for name, x in symmetry.draws.items()}
+    return {}
+
+
+def _without_labels(settings: Settings, chances: Expr) -> np.ndarray:
+    """What a trade of labels leaves unchanged, and a symmetry of the data does not."""
+    return np.sum([np.sort(chunk).sum(0) for chunk in _chunks(settings, chances)], 0)
 
 
 def _chunks(settings: Settings, chances: Expr) -> Iterator[np.ndarray]:
