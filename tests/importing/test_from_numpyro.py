@@ -68,10 +68,11 @@ def test_obs_mask_imputes_and_leaves_the_posterior_proper():
 
 
 def test_an_enumerated_chain_is_summed_out():
-    model = ub.from_numpyro(gallery.enumerated_hidden_markov)
+    series = np.tile(d.y, 5)  # Too long for its paths to be listed.
+    model = ub.from_numpyro(gallery.enumerated_hidden_markov, series)
     moves, mu = np.array([[0.7, 0.3], [0.4, 0.6]]), np.array([-1.0, 1.0])
     forward = np.array([1.0, 0.0])
-    for y in d.y:
+    for y in series:
         forward = forward @ moves * stats.norm.pdf(y, mu)
     found = ub.log_density(ub.marginalize(model, "state"), {"moves": moves, "mu": mu})
     assert found == pytest.approx(np.log(forward.sum()) + stats.norm.logpdf(mu).sum())

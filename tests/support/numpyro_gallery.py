@@ -266,7 +266,7 @@ def exponential_smoothing():
 
 
 @example("Markov")
-def enumerated_hidden_markov():
+def enumerated_hidden_markov(y=d.y):
     moves, mu = sample("moves", nd.Dirichlet(jnp.ones((2, 2))).to_event(1)), normal("mu", 2)
 
     def step(last, seen):
@@ -274,7 +274,23 @@ def enumerated_hidden_markov():
         sample("y", nd.Normal(mu[state], 1), obs=seen)
         return state, None
 
-    scan(step, 0, d.y)
+    scan(step, 0, y)
+
+
+@example("Markov", constant=-2 * np.log(3))
+def padded_sequences():
+    moves = sample("moves", nd.Dirichlet(jnp.ones((3, 3))).to_event(1))
+    chances = sample("chances", nd.Beta(2, 2).expand([3, 2]).to_event(2))
+
+    def step(carry, seen):
+        last, t = carry
+        with plate("sequence", 2, dim=-2), handlers.mask(mask=(t < jnp.array([3, 1]))[:, None]):
+            state = sample("state", nd.Categorical(moves[last]), infer={"enumerate": "parallel"})
+            with plate("note", 2, dim=-1):
+                sample("y", nd.Bernoulli(chances[state.squeeze(-1)]), obs=seen)
+        return (state, t + 1), None
+
+    scan(step, (jnp.zeros((2, 1), int), 0), d.binary.reshape(3, 2, 2))
 
 
 @example()

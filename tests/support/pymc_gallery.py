@@ -553,7 +553,10 @@ def array_operations():
         + pt.outer(v[0], v[1]).max()
         + pt.diff(v).sum(),
         pt.arctan2(v[0, 0], v[0, 1]) + pt.arcsinh(v[1, 2]) + pt.clip(v, -0.5, 0.5).sum(),
-        pt.pad(v, 1).mean() + pt.linalg.norm(v) + pt.where(v > 0, v**3, pt.erfcx(-v)).sum(),
+        pt.pad(v, 1).mean()
+        + pt.linalg.norm(v)
+        + pt.median(v)
+        + pt.where(v > 0, v**3, pt.erfcx(-v)).sum(),
     ]
     pm.Normal("y", pt.stack(parts), 3, observed=d.y[:6])
 

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from unibayes import graph
 from unibayes import math as m
 from unibayes.dist.base import Distribution, parameter
 from unibayes.dist.special import INF, log1mexp, log_sigmoid, logdiffexp, pick, square
@@ -37,7 +38,11 @@ class Categories(Distribution):
         return Integers(0.0, self._count() - 1.0)
 
     def _log_density(self, x: Value) -> Value:
-        return pick(self._table(), x)
+        table = self._table()
+        if graph.numbers_of(x) is None and x.shape == table.shape[:-1]:
+            # An unknown index might reach any row, and would hide that a chain's steps are apart.
+            return m.sum(m.where(self._codes() == x[..., None], table, 0.0), -1)
+        return pick(table, x)
 
     def _log_cdf(self, x: Value) -> Value:
         return m.logsumexp(m.where(self._codes() <= x[..., None], self._table(), -INF), -1)

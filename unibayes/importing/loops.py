@@ -14,6 +14,8 @@ from unibayes.graph.loops import Step, closed_over
 from unibayes.graph.vectorize import vectorize
 from unibayes.importing.arrays import settled
 
+Nodes = Mapping[Expr, Expr]
+
 
 def scan(
     step: Step, init: Sequence[Value], xs: Sequence[Value], length: int
@@ -27,29 +29,49 @@ def scan(
     pending = {c: graph.broadcast(x, c.shape) for c, x in zip(carries, updates, strict=True)}
     finals = dict(firsts)
 
-    while (
-        length and (carry := next((c for c in pending if _is_direct(c, pending)), None)) is not None
-    ):
-        after = _after_each_step(carry, pending.pop(carry), firsts[carry], stacks, length)
-        stacks[carry] = graph.concatenate([firsts[carry][None], after[:-1]], 0)
-        finals[carry] = after[-1]
+    while length and pending:
+        if (carry := next((c for c in pending if _is_direct(c, pending)), None)) is not None:
+            after = _after_each_step(carry, pending.pop(carry), firsts[carry], stacks, length)
+            stacks[carry] = graph.concatenate([firsts[carry][None], after[:-1]], 0)
+            finals[carry] = after[-1]
+        elif known := _known_among(pending, firsts, stacks):
+            ends, pasts = _loop({c: pending.pop(c) for c in known}, known, firsts, stacks, length)
+            finals.update(zip(known, ends, strict=True))
+            stacks.update(zip(known, pasts, strict=True))
+        else:
+            break
 
     looped = [x for x in outputs if _uses(x, pending)]
-    body = [*pending.values(), *looped]
-    # What needs no carry is computed for all steps at once, and comes in as rows.
-    hoisted = [x for x in closed_over(body, list(pending)) if _uses(x, stacks)]
-
-    def replay(now: list[Expr], row: list[Expr]) -> tuple[list[Expr], list[Expr]]:
-        values = graph.substitute(body, dict(zip([*pending, *hoisted], now + row, strict=True)))
-        return values[: len(pending)], values[len(pending) :]
-
-    starts = [firsts[c] for c in pending]
-    ends, outs = graph.scan(replay, starts, vectorize(hoisted, stacks, length), length)
+    ends, outs = _loop(pending, looped, firsts, stacks, length)
     finals.update(zip(pending, ends, strict=True))
     direct = [x for x in outputs if not _uses(x, pending)]
     stacked = dict(zip([*looped, *direct], outs + vectorize(direct, stacks, length), strict=True))
     results = _tidied([*finals.values(), *(stacked[x] for x in outputs)])
     return results[: len(carries)], results[len(carries) :]
+
+
+def _loop(
+    updates: Nodes, outputs: list[Expr], firsts: Nodes, stacks: Nodes, length: int
+) -> tuple[list[Expr], list[Expr]]:
+    """What needs no carry is computed for all steps at once, and comes in as rows."""
+    body = [*updates.values(), *outputs]
+    hoisted = [x for x in closed_over(body, list(updates)) if _uses(x, stacks)]
+
+    def replay(now: list[Expr], row: list[Expr]) -> tuple[list[Expr], list[Expr]]:
+        values = graph.substitute(body, dict(zip([*updates, *hoisted], now + row, strict=True)))
+        return values[: len(updates)], values[len(updates) :]
+
+    starts = [firsts[carry] for carry in updates]
+    return graph.scan(replay, starts, vectorize(hoisted, stacks, length), length)
+
+
+def _known_among(pending: Nodes, firsts: Nodes, stacks: Nodes) -> list[Expr]:
+    """The carries that follow from data alone, such as a mask."""
+    needs = {c: set(graph.variables([x])) for c, x in pending.items() if firsts[c].is_known}
+    data = {row for row, stack in stacks.items() if stack.is_known}
+    while doubtful := [c for c, used in needs.items() if not used <= data | needs.keys()]:
+        del needs[doubtful[0]]
+    return list(needs)
 
 
 def _uses(x: Expr, carries: Collection[Expr]) -> bool:
@@ -71,15 +93,13 @@ def _increment(carry: Expr, update: Expr) -> Expr | None:
     )
 
 
-def _is_direct(carry: Expr, pending: Mapping[Expr, Expr]) -> bool:
+def _is_direct(carry: Expr, pending: Nodes) -> bool:
     """Whether the carry is a lag or a running sum of what is already known at every step."""
     increment = _increment(carry, pending[carry])
     return not _uses(pending[carry] if increment is None else increment, pending)
 
 
-def _after_each_step(
-    carry: Expr, update: Expr, first: Expr, stacks: Mapping[Expr, Expr], length: int
-) -> Expr:
+def _after_each_step(carry: Expr, update: Expr, first: Expr, stacks: Nodes, length: int) -> Expr:
     increment = _increment(carry, update)
     each = update if increment is None else graph.broadcast(increment, carry.shape)
     (stack,) = vectorize([each], stacks, length)

@@ -120,6 +120,7 @@ class _Source:
 class _Import:
     def __init__(self, name: str, trace: Trace, verbatim: Collection[str]) -> None:
         self._trace, self._verbatim, self._draft = trace, verbatim, importing.Draft(name)
+        self._up_to_constant: set[str] = set()
         self._latents = {}
         for site in trace.sites:
             if site.kind == "latent":
@@ -133,7 +134,7 @@ class _Import:
         self._read = Reader(trace.jaxpr, [_RANDOM, *self._inputs])
 
     def finish(self, source: _Source, may_predict: bool) -> Model:
-        draft, read, sites = self._draft, self._read, self._trace.sites
+        draft, sites = self._draft, self._trace.sites
         laws = {}
         for site in sites:
             for plate, size in site.plates.items():
@@ -145,24 +146,25 @@ class _Import:
         to_predict = self._leaves(laws) if is_unobserved else ()
         for site in sites:
             with importing.naming_failures(site.name):
-                if site.name in to_predict:
-                    shape = self._latents[site.name].shape
-                    draft.observe(site.name, laws[site.name], None, shape, site.dims)
-                elif site.name in laws:
-                    value = self._latents[site.name]
-                    draft.latent(
-                        site.name, value, laws[site.name], site.dims, ordered=site.is_ordered
-                    )
-                elif site.kind == "latent":
-                    self._declare_in_coordinates(site)
-                elif site.kind == "observed":
-                    self._declare_outcome(site)
-                elif site.kind == "factor":
-                    draft.factor(site.name, read(site.arrays.terms))
-                else:
-                    draft.deterministic(site.name, read(site.arrays.value), site.dims)
+                self._declare(site, laws.get(site.name), site.name in to_predict)
         inputs = [np.ones(x.shape) if x.detail in to_predict else x for x in self._inputs]
         return draft.finish(source, inputs, source.tolerance)
+
+    def _declare(self, site: Site, law: dist.Distribution | None, is_to_predict: bool) -> None:
+        draft, name = self._draft, site.name
+        if law is not None and is_to_predict:
+            draft.observe(name, law, None, self._latents[name].shape, site.dims)
+        elif law is not None:
+            draft.latent(name, self._latents[name], law, site.dims, ordered=site.is_ordered)
+            draft.claim(name, [name], up_to_constant=name in self._up_to_constant)
+        elif site.kind == "latent":
+            self._declare_in_coordinates(site)
+        elif site.kind == "observed":
+            self._declare_outcome(site)
+        elif site.kind == "factor":
+            draft.factor(name, self._read(site.arrays.terms))
+        else:
+            draft.deterministic(name, self._read(site.arrays.value), site.dims)
 
     def _leaves(self, laws: dict[str, dist.Distribution]) -> list[str]:
         """The unobserved sites that depend on others, and on which nothing depends."""
@@ -190,11 +192,25 @@ class _Import:
         value, support = self._latents[site.name], cook(site.arrays.support, self._read)
         if site.is_flat and type(support) is supports.Interval:
             return dist.Flat(lower=support.lower, upper=support.upper)
-        family = self._family(site) if site.is_normalized else None
+        family = self._family(site) if site.is_normalized else self._masked_choice(site)
         if family is not None and value in set(graph.variables(family._expressions())):
             family = importing.as_markov(family, value)
         terms = None if family else self._read(site.arrays.terms)
         return family or self._translated(site, value, terms, support, site.is_normalized)
+
+    def _masked_choice(self, site: Site) -> dist.Distribution | None:
+        """A masked choice is flat, and so uniform but for a constant. It can then be summed out."""
+        if site.arrays.mask is None or site.arrays.scale is not None:
+            return None
+        family, mask = self._family(site), self._read(site.arrays.mask)
+        if isinstance(mask, Expr) or not isinstance(family, dist.Bernoulli | dist.Categorical):
+            return None
+        ((key, value),) = family.parameters.items()
+        is_binary = isinstance(family, dist.Bernoulli)
+        even = 0.0 if key != "p" else 0.5 if is_binary else 1 / value.shape[-1]
+        mask = mask if is_binary else mask[..., None]
+        self._up_to_constant.add(site.name)
+        return type(family)(**{key: arrays.settled(importing.apply("where", mask, value, even))})
 
     def _declare_in_coordinates(self, site: Site) -> None:
         """A flat latent in NumPyro's own coordinates, and a factor for the density there."""

@@ -93,12 +93,16 @@ class _Import:
         for rv, value in zip(source.free_RVs, values, strict=True):
             given[rv] = arrays.settled(value, rv.dtype)
         read = Reader(given)
-        terms = {x.name: read(x) for x in source.potentials}
-        for rv, conditional in self._conditionals.items():
-            if rv in given:
-                with importing.naming_failures(rv.name):
-                    terms[rv.name] = conditional.log_density(rv, read)
-        return terms, {x.name: read(x) for x in self._recorded}
+        results = {}
+        for x in (
+            *source.potentials,
+            *self._recorded,
+            *filter(given.__contains__, source.basic_RVs),
+        ):
+            with importing.naming_failures(x.name):
+                law = self._conditionals.get(x)
+                results[x.name] = read(x) if law is None else law.log_density(x, read)
+        return results, results
 
     def _dims(self, x: Variable) -> tuple[str | None, ...] | None:
         return self._source.named_vars_to_dims.get(x.name)

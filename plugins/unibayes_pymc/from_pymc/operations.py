@@ -33,7 +33,7 @@ def _core(node: Apply) -> Any:
     return getattr(node.op, "core_op", node.op)
 
 
-# Operations that compute nothing, and serve arrays and expressions alike
+# Operations that only pass values on, and serve arrays and expressions alike
 
 
 def _dimshuffle(node: Apply, x: Value) -> Value:
@@ -60,6 +60,13 @@ def _checked(node: Apply, x: Value, *conditions: Value) -> Value:
     return apply("where", functools.reduce(np.logical_and, conditions), x, -math.inf)
 
 
+def _ifelse(node: Apply, condition: Value, *values: Value) -> list[Value]:
+    first, second = values[: len(node.outputs)], values[len(node.outputs) :]
+    if not isinstance(condition, Expr):
+        return list(first if condition else second)
+    return [apply("where", condition, a, b) for a, b in zip(first, second, strict=True)]
+
+
 _UNCHANGED = (
     "Identity ViewOp DeepCopyOp OutputGuard SpecifyShape SpecifyAssumptions CpuContiguous Print "
     "TensorFromScalar ScalarFromTensor ZeroGrad DisconnectedGrad UndefinedGrad GradClip GradScale "
@@ -74,6 +81,7 @@ VIEWS: dict[str, Rule] = {
     "Alloc": lambda node, x, *sizes: arrays.broadcast(x, _sizes(sizes)),
     "AllocEmpty": lambda node, *sizes: np.broadcast_to(0.0, _sizes(sizes)),
     "Second": lambda node, like, x: arrays.broadcast(x, graph.common_shape(like.shape, x.shape)),
+    "IfElse": _ifelse,
     "CheckParameterValue": _checked,
 }
 
@@ -305,12 +313,6 @@ def _convolve(node: Apply, a: Value, b: Value, *mode: Value) -> Expr:
     return arrays.windows(signal, len(kernel), margin, margin) @ kernel[::-1]
 
 
-def _ifelse(node: Apply, condition: Value, *branches: Value) -> list[Expr]:
-    count = len(node.outputs)
-    pairs = zip(branches[:count], branches[count:], strict=True)
-    return [apply("where", condition, a, b) for a, b in pairs]
-
-
 BATCHED: dict[str, Rule] = {
     "Dot": _matmul,
     "Cholesky": _cholesky,
@@ -318,6 +320,7 @@ BATCHED: dict[str, Rule] = {
     "MatrixInverse": lambda node, a: arrays.inverse(a),
     "Det": lambda node, a: arrays.determinant(a),
     "Expm": lambda node, a: arrays.exponential(a),
+    "LogDet": lambda node, a: arrays.signed_log_det(a)[1],
     "SLogDet": lambda node, a: list(arrays.signed_log_det(a)),
 }
 """The rules that take a batch of matrices by themselves."""
@@ -355,5 +358,4 @@ RULES: dict[str, Rule] = {
     **dict.fromkeys(["IncSubtensor", "AdvancedIncSubtensor", "AdvancedIncSubtensor1"], _setitem),
     **dict.fromkeys(["SparseDot", "StructuredDot"], _sparse_dot),
     "Convolve1d": _convolve,
-    "IfElse": _ifelse,
 }
