@@ -3,7 +3,7 @@ import itertools
 
 import numpy as np
 import pytest
-from scipy import stats
+from scipy import special, stats
 
 import unibayes as ub
 from support.fakes import autoregression, fit_of
@@ -190,3 +190,20 @@ def test_two_right_fits_of_an_occupancy_model_agree():
 
     a, b = (infer_quietly(build(model), "gibbs", seed=seed, draws=2000) for seed in (1, 2))
     assert ub.agreement(a, b).verdict == "agree"
+
+
+@pytest.mark.parametrize(
+    "tie",
+    [lambda x, y: np.sign(y) * abs(x), lambda x, y: special.ndtri(special.chdtr(1, x**2))],
+    ids=["cross", "parabola"],
+)
+def test_dependence_without_correlation_is_a_disagreement(tie):
+    @ub.model
+    def pair():
+        ub.latent("x", dist.Normal(0, 1), shape=2)
+
+    a, b = (ub.infer(pair(), seed=seed) for seed in (1, 2))
+    assert ub.agreement(a, b).verdict == "agree"
+    x = b.posterior["x"].values
+    x[..., 1] = tie(x[..., 0], x[..., 1])
+    assert "median|" in ub.agreement(a, b).notes[0]

@@ -28,6 +28,7 @@ _FATAL = {"nan", "frozen", "short", "bfmi", "interrupted", "method"}
 _HEAVY_KURTOSIS = 9.0
 _TAILS = (0.05, 0.95)
 _MOST_PAIRED, _PAIRS_TESTED = 1000, 20
+_MOST_FOLDED, _FEWEST_VALUES_FOLDED = 100, 20
 _ROUNDING = 1e-6
 _COLUMNS = ["variable", "statistic", "a", "b", "z", "se", "differs"]
 
@@ -84,7 +85,7 @@ def compare_fits(fits: dict[str, Fit], false_alarms: float = FALSE_ALARMS) -> Ag
     chance = 2 * special.stdtr(table.pop("freedom").to_numpy(float), -table.z.abs().to_numpy(float))
     # The pairs were chosen for their gaps, so they are judged as the worst of all that there are.
     is_pair, paired = table.statistic == "correlation", min(len(a.labels), _MOST_PAIRED)
-    counts = np.where(is_pair, math.comb(paired, 2), (~is_pair).sum())
+    counts = np.where(is_pair, math.comb(paired + min(paired, _MOST_FOLDED), 2), (~is_pair).sum())
     table["differs"] = chance < false_alarms / counts / (1 + is_pair.any())
     if doubts or table.empty:
         return Agreement("inconclusive", table, doubts or ["nothing varies in either fit"])
@@ -166,15 +167,27 @@ def _compare_element(label: str, a: np.ndarray, b: np.ndarray) -> Iterator[tuple
 
 
 def _compare_pairs(a: Elements, b: Elements) -> Iterator[tuple[Any, ...]]:
-    """The correlations of normal scores, for the pairs in which Fisher's z differs most."""
+    """The correlations of normal scores, for the pairs in which Fisher's z differs most.
+
+    Distances from the median are paired too, since a funnel or a curve may have no correlation.
+    """
     if len(a.labels) < 2:
         return
     # Latents come first, since a deterministic follows from them.
     chosen = np.argsort(a.may_be_constant, kind="stable")[:_MOST_PAIRED]
     u, v = (_standard_scores(x.draws[chosen]) for x in (a, b))
+    folded = [
+        i
+        for i, row in enumerate(chosen[:_MOST_FOLDED])
+        if min(len(np.unique(x.draws[row])) for x in (a, b)) >= _FEWEST_VALUES_FOLDED
+    ]
+    u, v = (np.concatenate([x, _standardized(np.abs(x[folded]))]) for x in (u, v))
+    labels = [a.labels[row] for row in chosen]
+    labels += [f"|{labels[i]} - median|" for i in folded]
     r, s = (np.tensordot(x, x, ((1, 2), (1, 2))) / x[0].size for x in (u, v))
     gaps = np.nan_to_num(np.abs(np.arctanh(0.999 * r) - np.arctanh(0.999 * s)))
-    first, second = np.triu_indices(len(chosen), 1)
+    gaps[folded, range(len(chosen), len(labels))] = 0
+    first, second = np.triu_indices(len(labels), 1)
     for pair in np.argsort(-gaps[first, second])[:_PAIRS_TESTED]:
         i, j = first[pair], second[pair]
         if gaps[i, j] > _ROUNDING:
@@ -183,16 +196,18 @@ def _compare_pairs(a: Elements, b: Elements) -> Iterator[tuple[Any, ...]]:
                 c + w[i] * w[j] - c * (w[i] ** 2 + w[j] ** 2) / 2
                 for w, c in ((u, r[i, j]), (v, s[i, j]))
             )
-            label = f"{a.labels[chosen[i]]} and {a.labels[chosen[j]]}"
-            yield label, "correlation", r[i, j], s[i, j], *_gap(x, y)
+            yield f"{labels[i]} and {labels[j]}", "correlation", r[i, j], s[i, j], *_gap(x, y)
 
 
 def _standard_scores(draws: np.ndarray) -> np.ndarray:
     """NaN for an element that is mostly one value: a few draws would decide its correlations."""
     scores, ordered = normal_scores(draws)
     low, high = np.quantile(ordered, _TAILS, axis=1, method="lower")
-    scores -= scores.mean((1, 2), keepdims=True)
-    return scores / np.where(low < high, scores.std((1, 2)), np.nan)[:, None, None]
+    return np.where((low < high)[:, None, None], _standardized(scores), np.nan)
+
+
+def _standardized(x: np.ndarray) -> np.ndarray:
+    return (x - x.mean((1, 2), keepdims=True)) / x.std((1, 2), keepdims=True)
 
 
 def _gap(a: np.ndarray, b: np.ndarray) -> tuple[float, float, float]:
