@@ -207,3 +207,21 @@ def test_laplaces_method_says_when_it_is_poor(log_function, bounds):
 def test_refusals(function, options, message):
     with pytest.raises(ub.UnibayesError, match=message):
         ub.integrate(function, **options, seed=1)
+
+
+def test_a_proposal_may_have_a_gap_only_where_the_integrand_is_zero():
+    gap = dist.Mixture([0.5, 0.5], dist.Uniform(np.array([-5, 1.0]), np.array([0.0, 5])))
+    box = {"lower": -2, "upper": 2, "proposal": gap, "seed": 1}
+    with pytest.raises(ub.ModelError, match="cannot reach"):
+        ub.integrate(lambda x: x, **box)
+    found = ub.integrate(lambda x: x * (x > 1), **box)
+    assert abs(found.value - 1.5) < 4 * found.se
+
+
+@pytest.mark.parametrize("far", [12, 30, 100])
+def test_a_mode_that_no_draw_came_near_is_noticed(far):
+    def two_modes(x):
+        return np.logaddexp(-(x**2) / 2, -((x - far) ** 2) / 2)
+
+    found = ub.integrate(lambda x: x, log_density=two_modes, proposal=dist.Normal(0, 1.5), seed=1)
+    assert not found.reliable

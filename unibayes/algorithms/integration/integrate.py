@@ -8,7 +8,7 @@ independent scramblings.
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Literal
 
 import numpy as np
@@ -131,9 +131,26 @@ def integrate(
             x = measure.random_points(draws, rng)
         log_weights = measure.log_weights(x)
         if log_density is not None or under is not None:
-            measure.require_reach(x, log_weights, rng)
+            measure.require_reach(x, rng)
+        elif proposal is not None:  # With no density to cover, it may skip where h is zero.
+            replace(measure, log_density=_log_size(function, log, box)).require_reach(x, rng)
         groups = _SCRAMBLINGS if method == "sobol" else draws
-        return _average(function, log, measure, x, log_weights, groups, method)
+        found = _average(function, log, measure, x, log_weights, groups, method)
+        if found.reliable and log_density is not None and (notes := measure.doubts(x, rng)):
+            return replace(found, reliable=False, notes=notes)
+        return found
+
+
+def _log_size(function: Function, is_log: bool, box: Box) -> Function:
+    """log |h|, which is called only inside the box."""
+
+    def log_size(x: np.ndarray) -> np.ndarray:
+        sizes, inside = np.full(len(x), -np.inf), box.contains(x)
+        values = at_each(function, x[inside], "function")
+        sizes[inside] = values if is_log else np.log(np.abs(values))
+        return sizes
+
+    return log_size
 
 
 def _distributions(**given: Any) -> list[Distribution]:

@@ -21,6 +21,7 @@ from unibayes.numerics.weights import log_mean
 _EDGE = 2.0**-53
 _MOST_PROBES = 50_000
 _MOST_UNREACHED = 1e-4
+_MOST_UNDRAWN = 1e-3
 
 
 @dataclass(frozen=True)
@@ -131,16 +132,32 @@ class Measure:
             return log_weights
         return log_weights + self.log_density(x) - _totals(self.source.log_prob(x))
 
-    def require_reach(
-        self, x: np.ndarray, log_weights: np.ndarray, rng: np.random.Generator
-    ) -> None:
-        """Refuse a source that gives no density to a part of the mass. Weights cannot show that.
+    def require_reach(self, x: np.ndarray, rng: np.random.Generator) -> None:
+        """Refuse a source that gives no density to a part of the mass. Weights cannot show that."""
+        share, point = self._mass_below(-np.inf, x, rng)
+        if share > _MOST_UNREACHED:
+            raise ModelError(
+                f"The proposal {self.source!r} cannot reach all of the integrand, which has mass "
+                f"at {point}. Give a wider proposal, or make the integrand zero outside its "
+                "support: a log must be -inf there."
+            )
 
-        One coordinate of each point takes a Cauchy step. Over the steps x' that leave the source's
-        support, the mean of f(x') / q(x) estimates a lower bound on the mass out there.
+    def doubts(self, x: np.ndarray, rng: np.random.Generator) -> tuple[str, ...]:
+        """A note if there is mass, such as another mode's, where the source drew nothing."""
+        share, point = self._mass_below(_totals(self.source.log_prob(x)).min() - 1, x, rng)
+        note = f"The density has mass at {point}, far from every draw. Give a wider `proposal`."
+        return (note,) * bool(share > _MOST_UNDRAWN)
+
+    def _mass_below(
+        self, level: float, x: np.ndarray, rng: np.random.Generator
+    ) -> tuple[float, np.ndarray | None]:
+        """A lower bound on the share of mass where log q is at most `level`, and a point there.
+
+        One coordinate of each point takes a Cauchy step. The bound is the mean of f(x') / q(x) over
+        the steps x' that end there.
         """
         if self.log_density is None or bounds_of(self.source.support) is None:
-            return
+            return 0.0, None
         rows = rng.choice(len(x), min(len(x), _MOST_PROBES), replace=False)
         moved = x[rows].reshape(len(rows), -1).astype(float)
         columns = rng.integers(moved.shape[1], size=len(rows))
@@ -151,22 +168,17 @@ class Measure:
             np.round(steps * (spread + 1)) if is_whole else steps * spread
         )
         moved = self.source._as_draws(moved.reshape(x[rows].shape))
-        has_left = self.box.contains(moved) & np.isneginf(_totals(self.source.log_prob(moved)))
+        has_left = self.box.contains(moved) & (_totals(self.source.log_prob(moved)) <= level)
         if not has_left.any():
-            return
+            return 0.0, None
         try:
             log_f = self.log_density(moved[has_left])
         except ModelError:  # It is not defined out there.
-            return
+            return 0.0, None
         log_ratios = log_f - _totals(self.source.log_prob(x[rows][has_left]))
         log_ratios[~(log_ratios < np.inf)] = -np.inf
-        log_share = log_mean(log_ratios) + np.log(has_left.mean()) - log_mean(log_weights)
-        if log_share > np.log(_MOST_UNREACHED):
-            raise ModelError(
-                f"The proposal {self.source!r} cannot reach all of the density, which has mass "
-                f"at {moved[has_left][log_ratios.argmax()]}. Give a wider proposal, or let "
-                "`log_density` give -inf outside its support."
-            )
+        share = has_left.mean() * np.exp(log_mean(log_ratios) - log_mean(self.log_weights(x)))
+        return float(share), moved[has_left][log_ratios.argmax()]
 
 
 def at_each(function: Callable[[np.ndarray], Any], x: np.ndarray, name: str) -> np.ndarray:
