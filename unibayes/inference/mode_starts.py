@@ -2,13 +2,14 @@
 
 import contextlib
 import dataclasses
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, field
 
 import numpy as np
 
 from unibayes.algorithms.modes.lbfgs import values_and_grads
 from unibayes.algorithms.modes.mass import Mode
+from unibayes.algorithms.modes.mirrors import mirror
 from unibayes.algorithms.modes.search import SEARCH_STREAM, Landscape, search_modes
 from unibayes.cache import per_model
 from unibayes.density import Unconstrained
@@ -79,7 +80,7 @@ def find_modes_to_start_in(model: Model, context: Context) -> Modes | None:
     found = search_modes(smooth.density, smooth.space, rng, given, known=known)
     if found.has_one_basin:
         return None
-    if not (modes := found.summits[:1] if found.is_outweighed else found.weighty):
+    if not (modes := _worth_a_start(found, given)):
         return None
     if checkpoint is not None:
         columns = zip(*(dataclasses.astuple(mode) for mode in modes[:_MOST_MODES]), strict=True)
@@ -99,6 +100,17 @@ def _smooth(model: Model) -> Smooth | None:
         if space.size:
             return Smooth(marginal, space, native_compiler().compile(marginal.model))
     return None
+
+
+def _worth_a_start(found: Landscape, held: Collection[str]) -> list[Mode]:
+    """The modes with the mass; or else the best summit, if it outweighs them or has a mirror."""
+    if not found.summits or (found.modes and not found.is_outweighed):
+        return found.weighty
+    top = found.summits[0]
+    if (signs := mirror(found.density, found.space, top.loc, held)) is None:
+        return [top] if found.modes else []
+    pair = [top, dataclasses.replace(top, loc=signs * top.loc, root=signs[:, None] * top.root)]
+    return [dataclasses.replace(mode, finds=2 * top.finds) for mode in pair]
 
 
 def _doubts(found: Landscape, modes: list[Mode]) -> Iterator[Problem]:
