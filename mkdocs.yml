@@ -39,6 +39,7 @@ nav:
       - gaussian.md
       - objective.md
   - Fit it:
+      - defaults.md
       - backends.md
       - choosing.md
       - long-runs.md
