@@ -218,7 +218,7 @@ def _with_evidence_and_bic(entry: _Entry) -> _Entry:
 
 def _bic(job: Job) -> BIC:
     found = bic(job.model, backend=job.backend, seed=job.seed)
-    values = sum(np.size(outcome.value) for outcome in whole_model(job.model).observed)
+    values = sum(math.prod(outcome.shape) for outcome in whole_model(job.model).observed)
     if found.n_params and found.n_obs == 1 < values:
         raise UnsupportedError("the outcome is one joint term, so give ub.bic its n as `n_obs=`.")
     return found

@@ -41,11 +41,11 @@ def leave_one_out(refits: Refits, fit: Fit | None) -> Scores:
 
     poor = np.flatnonzero(~scores.is_sound)
     if len(poor) and refits.has_room(len(poor)):
-        k, removals = scores.pareto_k.copy(), [units.only(unit) for unit in poor]
-        for unit, found in zip(poor, refits.score(removals, poor[:, None]), strict=True):
+        k, removals = scores.pareto_k.copy(), [units.only(unit) for unit in poor.tolist()]
+        for unit, found in zip(poor, refits.score(removals, list(poor[:, None])), strict=True):
             scores[unit : unit + 1] = found
         poor = np.flatnonzero(~scores.is_sound)
-        scores[poor] = refits.by_evidence([(units.only(unit),) * 2 for unit in poor])
+        scores[poor] = refits.by_evidence([(units.only(unit),) * 2 for unit in poor.tolist()])
         scores.pareto_k[:] = k
     return scores
 
@@ -89,7 +89,7 @@ def leave_future_out(refits: Refits, start: int, ahead: int) -> Scores:
     poor = np.flatnonzero(~scores.is_sound)
     if refits.has_room(len(poor)):
         scores[poor] = refits.by_evidence(
-            [(between(t, len(units)), between(t, t + ahead)) for t in start + poor]
+            [(between(t, len(units)), between(t, t + ahead)) for t in (start + poor).tolist()]
         )
     return scores
 

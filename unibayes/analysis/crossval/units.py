@@ -94,7 +94,7 @@ def deal(rows: Rows, units: Units, folds: Any, rng: np.random.Generator) -> np.n
         )
     dealt = []
     for remaining in range(folds, 0, -1):
-        dealt.append(rng.multivariate_hypergeometric(left, left.sum() // remaining))
+        dealt.append(rng.multivariate_hypergeometric(left, int(left.sum()) // remaining))
         left = left - dealt[-1]
     return np.array(dealt, dtype=float)
 
@@ -141,7 +141,7 @@ def _factorized(values: Any, argument: str) -> tuple[np.ndarray, np.ndarray]:
     if (declared := labels.categories_of(values)) is not None:  # Its order may be that of time.
         places = {label: i for i, label in enumerate(labels.as_labels(declared, argument))}
         order = np.argsort([places[label] for label in distinct])
-        codes, distinct = np.argsort(order)[codes], [distinct[i] for i in order]
+        return np.argsort(order)[codes], labels.storable([distinct[i] for i in order], argument)
     return np.asarray(codes), labels.storable(distinct, argument)
 
 

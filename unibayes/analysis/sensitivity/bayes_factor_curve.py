@@ -89,11 +89,11 @@ def bayes_factor_curve(
 
     REGISTRY.get(backend)
     context, against = Context(resolve_seed(seed), executor=executor), require_model(against)
-    grid = _as_widths(widths)
+    grid, names = _as_widths(widths), tuple[str, ...]()
     if callable(model):
         if of is not None:
             raise ModelError("`of` needs a model. A function makes each width's model itself.")
-        names, pairs = (), [(require_model(model(width)), against) for width in grid]
+        pairs = [(require_model(model(width)), against) for width in grid]
     else:
         names = _tested(both := (require_model(model), against), of)
         pairs = [(_at(both[0], names, x), _at(against, names, x)) for x in grid]
