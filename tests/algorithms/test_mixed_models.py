@@ -212,6 +212,26 @@ def test_a_singular_covariance_has_a_bic(seed):
     assert "on the boundary" in found.notes[0]
 
 
+@pytest.mark.filterwarnings("ignore::unibayes.DiagnosisWarning")
+def test_a_correlation_of_one_has_a_profile_interval_and_no_standard_error():
+    rng, x, mean = simulated()
+    y = mean + 0.3 * (mean - 0.4 * x) * x + 0.6 * rng.normal(size=len(x))
+    model = ub.formula("y ~ x + (x | g)")({"y": y, "x": x, "g": GROUP})
+    fit, columns = ub.infer(model, "mle", restarts=1, seed=1), np.c_[x**0, x].reshape(15, 6, 2)
+    assert fit.posterior["g_corr"].item() == pytest.approx(1)
+    assert np.isnan(fit.standard_errors["g_corr"].item())
+    ((lower, upper),) = ub.confidence_interval(model, fit, "g_corr")
+
+    def cost(p):
+        scaled, gaps = columns * np.exp(p[3:]), y - p[0] - p[1] * x
+        cov = scaled @ [[1, lower], [lower, 1]] @ scaled.mT + p[2] ** 2 * np.eye(6)
+        squares = gaps @ np.linalg.solve(cov, gaps.reshape(15, 6, 1)).ravel()
+        return (np.linalg.slogdet(2 * np.pi * cov)[1].sum() + squares) / 2
+
+    fall = fit.posterior.attrs["objective"] + optimize.minimize(cost, [0, 0, 1, 0, -1]).fun
+    assert (fall, upper) == pytest.approx((1.96**2 / 2, 1), abs=2e-3)
+
+
 def test_a_correlation_is_not_called_flat_when_its_variances_are_zero():
     x = np.tile([-1.0, 0, 1], 30)
     y = np.tile([1.0, -2, 1], 30) * np.repeat(np.arange(30), 3)  # Every group's line is y = 0.
@@ -265,6 +285,26 @@ def test_an_imputed_predictor_is_integrated_out():
     assert found.log_likelihood == pytest.approx(-optimize.minimize(cost, [0, 1, 1, 1]).fun)
 
 
+def test_missing_outcomes_may_be_latents_as_pymc_makes_them():
+    rng, _, mean = simulated()
+    y, is_seen = rng.poisson(np.exp(mean)), np.arange(len(GROUP)) % 7 > 0
+
+    @ub.model
+    def counts():
+        prior = dist.Normal(ub.latent("mu", dist.Flat()), ub.latent("tau", dist.HalfNormal(1)))
+        rate = ub.math.exp(ub.latent("u", prior, shape=15))[GROUP]
+        ub.observe("y", dist.Poisson(rate[is_seen]), y[is_seen])
+        ub.deterministic("total", ub.latent("gaps", dist.Poisson(rate[~is_seen])).sum())
+
+    fit = ub.infer(counts(), "mle", restarts=0, seed=1)
+    at = estimates(fit)
+    direct = on_a_grid(
+        lambda z: is_seen * stats.poisson.logpmf(y, np.exp(at["mu"] + at["tau"] * z))
+    )
+    assert fit.posterior.attrs["objective"] == pytest.approx(direct, abs=3e-3)
+    assert (at["gaps"] == np.floor(np.exp(at["u"][GROUP[~is_seen]]))).all()
+
+
 def test_a_known_variance_leaves_its_effects_random():
     rng, x, eta = simulated()
     y = rng.poisson(np.exp(eta))
@@ -279,6 +319,43 @@ def test_an_integral_that_does_not_settle_gives_no_bic():
     model = mixed(GROUP % 2, np.ones((len(GROUP), 1)), {"u": GROUP}, "binomial")
     with pytest.raises(ub.InferenceError, match=r"quadrature has not converged.*`nodes`"):
         ub.bic(model, restarts=0, seed=1)
+
+
+@pytest.mark.parametrize(
+    ("prior", "law", "link"),
+    [
+        pytest.param("Laplace", "Normal", 1, marks=long),
+        pytest.param("Normal", "Normal", 2, marks=long),
+        ("Normal", "Cauchy", 1),
+    ],
+)
+def test_effects_may_have_a_corner_or_a_second_mode(prior, law, link):
+    rng, u = np.random.default_rng(0), np.linspace(-12, 12, 2401)[:, None, None]
+    scipy = {"Normal": stats.norm, "Laplace": stats.laplace, "Cauchy": stats.cauchy}
+    y = rng.normal(1, 1, (25, 1)) ** link + scipy[law].rvs(0, 0.3, (25, 2), random_state=rng)
+
+    @ub.model
+    def pairs():
+        mu, tau = ub.latent("mu", dist.HalfNormal(1)), ub.latent("tau", dist.HalfNormal(1))
+        own = ub.latent("u", getattr(dist, prior)(mu, tau), shape=(25, 1))
+        ub.observe("y", getattr(dist, law)(own**link if link > 1 else own, 0.3), y)
+
+    given_u = scipy[law].logpdf(y, u**link, 0.3).sum(-1)
+
+    def joint(mu, tau):
+        return given_u + scipy[prior].logpdf(u[:, 0], mu, tau)
+
+    def cost(mu, tau):
+        return -(special.logsumexp(joint(mu, abs(tau)), 0) + np.log(0.01)).sum()
+
+    fit = ub.infer(model := pairs(), "mle", restarts=0, seed=1)
+    found, best = estimates(fit), optimize.minimize(lambda x: cost(*x), [1, 1], method="Powell")
+    assert fit.posterior.attrs["objective"] == pytest.approx(-best.fun, abs=5e-3)
+    assert [found["mu"], found["tau"]] == pytest.approx(best.x, abs=5e-3)
+    assert found["u"] == pytest.approx(u[joint(found["mu"], found["tau"]).argmax(0), 0], abs=0.01)
+    upper = ub.confidence_interval(model, fit, "tau")[1]
+    profile = optimize.minimize_scalar(cost, bounds=(0, 3), args=(upper,))
+    assert profile.fun - best.fun == pytest.approx(1.96**2 / 2, abs=0.02)
 
 
 def test_crossed_effects_take_no_nodes():

@@ -183,7 +183,7 @@ def test_groups_that_differ_only_by_chance_end_at_the_pooled_model(model, option
         (rates(EVEN), {"maximize": "theta"}, "Maximise both, or neither"),
         (rates(EVEN), {"use_prior": "yes"}, "True or False"),
         (rates(EVEN), {"nodes": 0}, "nodes"),
-        (effects(EVEN, lambda u: dist.Normal(u, 1), dist.Laplace), {}, "no smooth mode"),
+        (effects(EVEN, lambda u: dist.Laplace(u, 1)), {}, "no smooth mode"),
     ],
 )
 def test_refusals(model, options, words):

@@ -116,11 +116,16 @@ def test_a_spread_may_share_unknowns_with_the_noise(scales, is_centred):
     assert random_effects(one_way(), None) == ("u",) * (scales is not units_of_the_noise)
 
 
-def test_the_noise_of_a_density_written_by_hand_sets_only_units():
+@pytest.mark.parametrize("is_by_hand", [True, False])
+def test_noise_that_is_no_parameter_of_its_own_still_sets_only_units(is_by_hand):
     @ub.model
     def line():
         b = ub.latent("b", dist.Normal(0, noise := positive("noise")), shape=2)
-        ub.factor("y", dist.Normal(b[0] + b[1] * X, noise).log_prob(X**2), likelihood=True)
+        mean = m.exp(b[0] + b[1] * X)
+        if is_by_hand:
+            ub.factor("y", dist.Normal(mean, noise).log_prob(X + 2), likelihood=True)
+        else:
+            ub.observe("y", dist.Gamma((mean / noise) ** 2, rate=mean / noise**2), X + 2)
 
     assert random_effects(line(), None) == ()
 

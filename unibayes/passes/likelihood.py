@@ -4,6 +4,7 @@ import dataclasses
 from collections.abc import Collection
 from contextlib import suppress
 
+from unibayes import graph
 from unibayes.cache import per_model
 from unibayes.density.noncentered import Noncentered
 from unibayes.dist import Distribution, MvNormal
@@ -77,6 +78,28 @@ def without_priors(model: Model, kept: Collection[str]) -> Model:
         else:
             sites.append(site)
     return model.with_sites(sites)
+
+
+def unused_effects(model: Model, effects: Collection[str]) -> list[Latent]:
+    """Those with no data below them, such as missing outcomes. They integrate to one."""
+    needed = (*model.observed, *model.factors)
+    used, unused = set(graph.variables(e for x in needed for e in x.expressions())), []
+    for latent in reversed(model.latents):
+        if latent.name in effects and latent.value not in used and latent.prior._is_normalized:
+            unused.append(latent)
+        else:
+            used.update(graph.variables(latent.expressions()))
+    return unused[::-1]
+
+
+def without_latents(model: Model, latents: Collection[Latent]) -> Model:
+    """The model without them, and without the sites that use them."""
+    if not latents:
+        return model
+    gone = graph.depends_on(graph.topological(model._expressions()), (x.value for x in latents))
+    return model.with_sites(
+        x for x in model.sites if x not in latents and gone.isdisjoint(x.expressions())
+    )
 
 
 def integrated_exactly(model: Model, effects: Collection[str]) -> Marginal:

@@ -84,7 +84,10 @@ def _found(model: Model) -> set[str]:
             or isinstance(latent.prior, Markov)
             or parents & (hyperparameters | effects)
             or parents in observed_laws
-            or (all(map(_has_parameters, users)) and _has_own_spread(latent, spreads, laws))
+            or (
+                all(_shows_its_noise(x, latent) for x in users)
+                and _has_own_spread(latent, spreads, laws)
+            )
             or (len(users) == 1 and len(used[users[0]]) > 1 and _blurs_data(latent, users[0]))
         ):
             own = {x.node for x in products if x.z is latent.value}
@@ -166,9 +169,12 @@ def _has_own_spread(latent: Latent, spreads: list[Expr], laws: list[Expr]) -> bo
     return sum(x.size for x in reached & noise if not x.is_known) > max(x.size for x in spreads)
 
 
-def _has_parameters(term: Site) -> bool:
-    """Whether its noise can be told from its mean, which it cannot in a density written by hand."""
-    return isinstance(term, Outcome) and not isinstance(term.distribution, Custom | Markov)
+def _shows_its_noise(term: Site, latent: Latent) -> bool:
+    """It does not if it is written by hand, or as a shape and a rate from a mean and an sd."""
+    if not isinstance(term, Outcome) or isinstance(term.distribution, Custom | Markov):
+        return False
+    parameters = term.expressions()
+    return len(parameters) == 1 or any(_is_free_of(x, {latent.value}) for x in parameters)
 
 
 def _local_scales(model: Model, effect: Latent, spreads: list[Expr]) -> Latents:

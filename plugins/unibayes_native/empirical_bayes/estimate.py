@@ -12,6 +12,7 @@ from collections.abc import Collection, Iterator, Sequence
 
 import numpy as np
 
+from unibayes.algorithms.likelihood.laplace import LaplaceMarginal
 from unibayes.algorithms.likelihood.marginal import integrate_effects
 from unibayes.algorithms.likelihood.mixed_model import Maximum
 from unibayes.algorithms.optimize.multistart import Search, search
@@ -67,7 +68,8 @@ def run(model: Model, request: EmpiricalBayes, context: Context) -> Draws:
     elif best:
         drawn, doubts = _sampled(given.model, count, _starting(model, context, rest))
         kept = np.linspace(0, len(drawn[rest[0]]) - 1, count).astype(int)
-        values, attrs["nodes"] = {name: value[kept] for name, value in drawn.items()}, best.nodes
+        values = {name: value[kept] for name, value in drawn.items()}
+        attrs["nodes"] = best.objective.nodes
         problems += doubts
         if not found.faults:
             attrs["laplace_error"], doubts = _approximation_check(best, drawn)
@@ -139,9 +141,12 @@ def _mode_problems(found: Search, wall: Wall, use_prior: bool) -> list[Problem]:
 
 
 def _normal_draws(best: Maximum, count: int, rng: np.random.Generator) -> Values:
-    joint, points = best.objective.joint, np.tile(best.mode.x, (count, 1))
+    assert isinstance(best.objective, LaplaceMarginal)
+    mode = best.objective.mode(best.search.best.x)
+    assert mode is not None
+    joint, points = best.objective.joint, np.tile(mode.x, (count, 1))
     noise = rng.standard_normal((joint.pattern.size, count))
-    points[:, joint.outer :] += best.mode.factor.colour(noise).T
+    points[:, joint.outer :] += mode.factor.colour(noise).T
     return {name: value for name, value in joint.values(points).items() if name in joint.names}
 
 

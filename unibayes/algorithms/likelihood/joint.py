@@ -58,7 +58,14 @@ class Joint:
         self.is_quadratic = set(graph.variables([entries])).isdisjoint(self.effects)
         """Whether the Hessian is free of u. A corner, as of `abs`, does not show in it."""
         live = graph.depends_on(graph.topological([h]), self.effects)
-        self.may_have_corners = any(_chooses(node, live) for node in live)
+        switches = [
+            node.args[:1] if node.op == "where" else node.args
+            for node in live
+            if _chooses(node, live)
+        ]
+        self.may_have_corners = bool(switches)
+        self.corners_move = any({*graph.variables(x)}.difference(self.effects) for x in switches)
+        """Whether the parameters say where a corner is."""
 
         program = native_compiler().program
         self._expansion = program(self.inputs, [h, *slopes, entries])

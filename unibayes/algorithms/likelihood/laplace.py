@@ -69,6 +69,16 @@ class LaplaceMarginal(Split):
             self._last = theta.tobytes(), mode if mode and np.isfinite(mode.value) else None
         return self._last[1]
 
+    @property
+    def nodes(self) -> int:
+        return self.rule.nodes if self.rule else 1
+
+    def point(self, theta: np.ndarray) -> np.ndarray:
+        """The parameters, and the effects at their mode."""
+        mode = self.mode(theta)
+        assert mode is not None
+        return mode.x
+
     def value(self, rows: np.ndarray) -> np.ndarray:
         return np.array([mode.value if (mode := self.mode(x)) else -np.inf for x in rows])
 
@@ -99,17 +109,12 @@ class LaplaceMarginal(Split):
             where, to_axes, hessian = self._hessian
             if np.abs(to_axes @ (theta - where)).max() < _PROBE * (0.01 if is_cheap else 30):
                 return hessian
-        value, here = self.value_and_grad(theta)
-        if value == -np.inf:
+        if self.value_and_grad(theta)[0] == -np.inf:
             return np.zeros((len(theta), len(theta)))
-        axes = _round_axes(self.leading_part(theta)[1], np.maximum(np.abs(theta), 1))
-        to_axes, steps = np.linalg.inv(axes), _PROBE * axes.T
-        rises = np.array([self.value_and_grad(theta + step)[1] for step in steps]) - here
-        if is_cheap:
-            rises = (rises + here - [self.value_and_grad(theta - step)[1] for step in steps]) / 2
-        half = rises @ axes / _PROBE / 2
-        self._hessian = theta.copy(), to_axes, to_axes.T @ (half + half.T) @ to_axes
-        return self._hessian[2]
+        axes = round_axes(self.leading_part(theta)[1], theta)
+        hessian = hessian_by_differences(self, theta, axes, is_cheap)
+        self._hessian = theta.copy(), np.linalg.inv(axes), hessian
+        return hessian
 
     def _slope(self, mode: Mode) -> np.ndarray:
         joint, outer, slope = self.joint, self._outer, mode.joint_slope
@@ -167,8 +172,21 @@ class LaplaceMarginal(Split):
         return None, True
 
 
-def _round_axes(hessian: np.ndarray, extent: np.ndarray) -> np.ndarray:
-    """Columns about a standard error long, and no longer than `extent` in any coordinate."""
+def hessian_by_differences(
+    density: Split, theta: np.ndarray, axes: np.ndarray, is_central: bool
+) -> np.ndarray:
+    """From the gradient, a short way along each of the `axes`."""
+    to_axes, steps, here = np.linalg.inv(axes), _PROBE * axes.T, density.value_and_grad(theta)[1]
+    rises = np.array([density.value_and_grad(theta + step)[1] for step in steps]) - here
+    if is_central:
+        rises = (rises + here - [density.value_and_grad(theta - step)[1] for step in steps]) / 2
+    half = rises @ axes / _PROBE / 2
+    return to_axes.T @ (half + half.T) @ to_axes
+
+
+def round_axes(hessian: np.ndarray, theta: np.ndarray) -> np.ndarray:
+    """Columns about a standard error long, and no longer than 1 or `theta` in any coordinate."""
+    extent = np.maximum(np.abs(theta), 1)
     scale = np.maximum(np.sqrt(np.abs(np.diag(hessian))), 1 / extent)
     values, vectors = np.linalg.eigh(np.nan_to_num(hessian / scale / scale[:, None]))
     axes = vectors / scale[:, None]

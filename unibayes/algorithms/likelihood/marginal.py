@@ -13,6 +13,8 @@ from unibayes.passes.likelihood import (
     cannot_integrate,
     integrated_exactly,
     require_smooth_integrand,
+    unused_effects,
+    without_latents,
     without_priors,
 )
 from unibayes.passes.marginalize import Marginal, eliminate
@@ -34,7 +36,9 @@ class Integrated:
 @per_model
 def likelihood_of(model: Model, random: tuple[str, ...], is_native: bool = True) -> Integrated:
     """The likelihood alone: no prior counts but those of `random`."""
-    return integrate_effects(without_priors(model, random), random, is_native)
+    model = without_priors(model, random)
+    model = without_latents(model, unused_effects(model, random))
+    return integrate_effects(model, [x.name for x in model.latents if x.name in random], is_native)
 
 
 def integrate_effects(model: Model, effects: Sequence[str], is_native: bool = True) -> Integrated:

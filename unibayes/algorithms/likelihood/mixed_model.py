@@ -1,18 +1,20 @@
 """The maximum of a likelihood whose random effects are integrated out numerically."""
 
 import itertools
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
+from typing import Any
 
 import numpy as np
 
+from unibayes.algorithms.likelihood.grid import GridMarginal
 from unibayes.algorithms.likelihood.joint import Joint
 from unibayes.algorithms.likelihood.laplace import LaplaceMarginal, Mode
 from unibayes.algorithms.likelihood.quadrature import MOST_WIDTH, Groups, Rule
 from unibayes.algorithms.optimize.ascent import Ascent
 from unibayes.algorithms.optimize.multistart import Search, best_of
-from unibayes.algorithms.optimize.surface import Surface
+from unibayes.algorithms.optimize.surface import Split, Surface
 from unibayes.density import Starts, Unconstrained
 from unibayes.engine import ONE_BLAS_THREAD, Context
 from unibayes.engine.requests.optimization import RESTARTS
@@ -30,6 +32,7 @@ _NODES = {
     3: (1, 5, 7, 11, 15, 21),
     4: (1, 3, 5, 7, 9),
 }
+_GRID_NODES = (256, 512, 1024, 2048, 4096, 8192)
 _ERROR_SOUGHT, _ERROR_ALLOWED = 2e-3, 0.01  # In the log likelihood.
 # A start costs a factorisation at each step, so fewer are made above so many effects.
 _FEWER_RESTARTS = {2000: 0, 200: 2}
@@ -39,8 +42,7 @@ _SAME_LOG_DENSITY = 1e-4
 @dataclass(frozen=True)
 class Maximum:
     search: Search
-    objective: LaplaceMarginal
-    mode: Mode
+    objective: LaplaceMarginal | GridMarginal
     integration: str
     """Which of "exact", "quadrature" and "laplace" it was."""
     error: float
@@ -51,15 +53,22 @@ class Maximum:
         if self.error < _ERROR_ALLOWED:
             return []
         cause = (
-            f"quadrature has not converged: {self.nodes} nodes moved the log likelihood by "
-            f"{self.error:.2g}, as when the outcomes within each group are all alike"
+            f"quadrature has not converged: {self.objective.nodes} nodes moved the log likelihood "
+            f"by {self.error:.2g}, as when the outcomes within each group are all alike"
         )
         remedy = "Use NUTS on the whole model, or set `nodes` to accept an approximation"
         return [Problem(self.objective.joint.names[0], cause, remedy)]
 
     @property
-    def nodes(self) -> int:
-        return self.objective.rule.nodes if self.objective.rule else 1
+    def values(self) -> dict[str, np.ndarray]:
+        """The parameters, and the effects at their conditional modes."""
+        with np.errstate(all="ignore"):
+            return self.objective.joint.values(self.objective.point(self.search.best.x))
+
+    @property
+    def attrs(self) -> dict[str, Any]:
+        attrs = {"nodes": self.objective.nodes, "quadrature_error": self.error}
+        return attrs | ({"rule": "grid"} if isinstance(self.objective, GridMarginal) else {})
 
 
 class MixedModel:
@@ -83,37 +92,87 @@ class MixedModel:
         require_memory(nodes**groups.width * (4.0 * groups.count + 20), what, "Lower `nodes`.")
         return LaplaceMarginal(self.joint, Rule(groups, nodes), near)
 
+    def objectives_from(self, attrs: Mapping[str, Any]) -> Iterator[Split]:
+        """The one that a fit with these attributes maximised, and then any finer quadratures."""
+        nodes = int(attrs.get("nodes", 1))
+        if attrs.get("rule") == "grid":
+            return (self._grid(count) for count in _GRID_NODES if count >= nodes)
+        ladder = _NODES[self._groups.width] if nodes > 1 and self._groups else ()
+        return map(self.objective, [nodes, *(count for count in ladder if count > nodes)])
+
     def maximize(self, restarts: int | None, nodes: int | None, context: Context) -> Maximum:
         """With no `nodes` given, more are taken until the likelihood at the mode stops changing."""
         context.require_no_executor("Optimisation")
-        if nodes is not None or self.joint.is_quadratic or self._groups is None:
-            ladder: Sequence[int] = (nodes or 1,)
-        else:
-            ladder = _NODES[self._groups.width]
         with np.errstate(all="ignore"), ONE_BLAS_THREAD:
-            objective = self.objective(ladder[0])
-            found, error = self._search(objective, restarts, context), 0.0
-            for rung in range(1, len(ladder)):
-                # One finer rule may agree by chance, since the search seeks out the errors.
-                near = objective.mode(found.best.x)
-                finer = [self.objective(count, near) for count in ladder[rung : rung + 2]]
-                gaps = (abs(x.value(found.best.x[None])[0] - found.best.log_density) for x in finer)
-                error = next((gap for gap in gaps if not gap < _ERROR_SOUGHT), 0.0)
-                if not error and objective.rule:
-                    break
-                objective, found = finer[0], self._again(finer[0], found)
-            mode = objective.mode(found.best.x)
-        assert mode is not None
-        if self.joint.is_quadratic and not self._is_normal(mode):
-            raise self.joint.no_smooth_mode()
-        kind = "exact" if self.joint.is_quadratic else "quadrature" if objective.rule else "laplace"
-        return Maximum(found, objective, mode, kind, float(error))
+            try:
+                return self._around_modes(restarts, nodes, context)
+            except UnsupportedError:
+                if nodes is not None or self.joint.corners_move or not self._has_lone_effects:
+                    raise
+            found = self._search(self._grid(_GRID_NODES[0]), restarts, context)
+            return self._refined(self._grid, _GRID_NODES, found)
+
+    def _around_modes(self, restarts: int | None, nodes: int | None, context: Context) -> Maximum:
+        if nodes is not None or self.joint.is_quadratic or self._groups is None:
+            objective = self.objective(nodes or 1)
+            found = self._search(objective, restarts, context)
+            if not self.joint.is_quadratic:
+                return Maximum(found, objective, "quadrature" if objective.rule else "laplace", 0)
+            if not self._is_normal(objective.mode(found.best.x)):
+                raise self.joint.no_smooth_mode()
+            return Maximum(found, objective, "exact", 0)
+        ladder = _NODES[self._groups.width]
+        objective = self.objective(ladder[0])
+        found = self._search(objective, restarts, context)
+        if grids := self._grids_needed(found.best.x):
+            return self._refined(self._grid, grids, self._again(self._grid(grids[0]), found))
+        return self._refined(
+            partial(self.objective, near=objective.mode(found.best.x)), ladder, found
+        )
+
+    def _refined(
+        self,
+        rule: Callable[[int], LaplaceMarginal | GridMarginal],
+        ladder: Sequence[int],
+        found: Search,
+    ) -> Maximum:
+        """The search on the first rule of a `ladder`, taken on until finer ones agree with it."""
+        objective, error = rule(ladder[0]), 0.0
+        for rung in range(1, len(ladder)):
+            # One finer rule may agree by chance, since the search seeks out the errors.
+            finer = [rule(count) for count in ladder[rung : rung + 2]]
+            gaps = (abs(x.value(found.best.x[None])[0] - found.best.log_density) for x in finer)
+            error = next((gap for gap in gaps if not gap < _ERROR_SOUGHT), 0.0)
+            if not error and objective.nodes > 1:
+                break
+            objective, found = finer[0], self._again(finer[0], found)
+        return Maximum(found, objective, "quadrature", float(error))
+
+    def _grids_needed(self, theta: np.ndarray) -> Sequence[int]:
+        """The grids that resolve a second mode of some effect, if Gauss's nodes miss one."""
+        if not self._has_lone_effects or not self._grid(_GRID_NODES[0]).has_several_modes(theta):
+            return ()
+        (around_modes,), coarser = self.objective(_NODES[1][3]).value(theta[None]), np.inf
+        for rung, nodes in enumerate(_GRID_NODES):
+            (value,) = self._grid(nodes).value(theta[None])
+            if abs(value - coarser) < _ERROR_SOUGHT:
+                return () if abs(value - around_modes) < _ERROR_SOUGHT else _GRID_NODES[rung - 1 :]
+            coarser = value
+        return ()
+
+    def _grid(self, nodes: int) -> GridMarginal:
+        assert self._groups is not None
+        return GridMarginal(self._groups, nodes)
+
+    @property
+    def _has_lone_effects(self) -> bool:
+        return self._groups is not None and self._groups.width == 1
 
     @cached_property
     def _groups(self) -> Groups | None:
         return Groups.of(self.joint)
 
-    def _search(self, objective: LaplaceMarginal, restarts: int | None, context: Context) -> Search:
+    def _search(self, objective: Split, restarts: int | None, context: Context) -> Search:
         surface, size = Surface.of(objective, self.space), self.joint.pattern.size
         first, others = self._starts(surface, RESTARTS if restarts is None else restarts, context)
         if not self.space.size:
@@ -169,7 +228,7 @@ class MixedModel:
                 break
         return moved
 
-    def _again(self, objective: LaplaceMarginal, found: Search) -> Search:
+    def _again(self, objective: Split, found: Search) -> Search:
         """The search taken on from each of its distinct ends, on a better approximation."""
         surface, ends = Surface.of(objective, self.space), dict[float, Ascent]()
         for ascent in sorted(found.ascents, key=lambda ascent: -ascent.log_density):
@@ -177,8 +236,9 @@ class MixedModel:
             ends[ascent.log_density] = next(same, None) or Ascent(surface, ascent.x)
         return best_of(self.space, [ends[ascent.log_density] for ascent in found.ascents])
 
-    def _is_normal(self, mode: Mode) -> bool:
+    def _is_normal(self, mode: Mode | None) -> bool:
         """Whether h falls around its mode as its Hessian says, with no corner on the way."""
+        assert mode is not None
         noise = np.random.default_rng(0).standard_normal(self.joint.pattern.size)
         step = np.concatenate([np.zeros(self.joint.outer), 3 * mode.factor.colour(noise)])
         falls = mode.log_joint - np.array([self.joint.expand(mode.x + x)[0] for x in (step, -step)])

@@ -1,6 +1,9 @@
 """Maximum likelihood, with standard errors, and the random effects at their conditional modes."""
 
 import dataclasses
+from contextlib import suppress
+
+import numpy as np
 
 from unibayes.algorithms.likelihood.marginal import likelihood_of
 from unibayes.algorithms.optimize.multistart import search
@@ -9,13 +12,15 @@ from unibayes.algorithms.optimize.point_estimates import (
     conditional_modes,
     standard_errors,
 )
-from unibayes.density import shared_code_note
+from unibayes.density import Settings, shared_code_note
 from unibayes.engine import Context, Draws
 from unibayes.engine.compiler import Compile, native_compiler
 from unibayes.engine.requests.optimization import MLE, RESTARTS
-from unibayes.errors import ModelError
-from unibayes.language import Model
+from unibayes.errors import ModelError, UnsupportedError
+from unibayes.graph import as_expr
+from unibayes.language import Latent, Model
 from unibayes.passes.fix import fix
+from unibayes.passes.likelihood import unused_effects, without_latents
 from unibayes.passes.random_effects import random_effects
 
 
@@ -29,9 +34,9 @@ def maximize_likelihood(model: Model, request: MLE, context: Context, compile: C
     starting, integration = dataclasses.replace(context, init=init), dict.fromkeys(random, "exact")
     if likelihood.mixed:
         best = likelihood.mixed.maximize(request.restarts, request.nodes, starting)
-        found, values = best.search, likelihood.mixed.joint.values(best.mode.x)
+        found, values = best.search, best.values
         integration |= dict.fromkeys(likelihood.rest, best.integration)
-        attrs, problems = {"nodes": best.nodes, "quadrature_error": best.error}, best.problems
+        attrs, problems = best.attrs, best.problems
         notes = [f"{likelihood.rest} were integrated out by unibayes, not by the library"]
         notes *= not is_native
     else:
@@ -43,8 +48,11 @@ def maximize_likelihood(model: Model, request: MLE, context: Context, compile: C
         ignored = {shared_code_note(latent, latent.prior) for latent in marginal.latents}
         values, attrs, problems = found.values, {}, []
         notes = [note for note in objective.notes if note not in ignored]
-    if len(values) < len(model.latents):
-        values |= conditional_modes(fix(model, **values), context, compile)
+    unused = unused_effects(model, random)
+    if len(values) < len((used := without_latents(model, unused)).latents):
+        values |= conditional_modes(fix(used, **values), context, compile)
+    for latent in unused:
+        values[latent.name] = _likeliest(latent, model, values)
     return Draws(
         as_one_draw(values),
         attrs=found.attrs
@@ -57,3 +65,13 @@ def maximize_likelihood(model: Model, request: MLE, context: Context, compile: C
             "standard_errors": standard_errors(found, model),
         },
     )
+
+
+def _likeliest(latent: Latent, model: Model, values: dict[str, np.ndarray]) -> np.ndarray:
+    """The mode of its prior given its parents, or a typical value where no one mode is known."""
+    given = Settings(model, {name: np.asarray(x)[None] for name, x in values.items()}, 1)
+    found = np.full(latent.shape, np.nan)
+    for formula in (latent.prior._mode, latent.prior._typical):
+        with suppress(UnsupportedError):
+            found = np.where(np.isnan(found), given.evaluate(as_expr(formula()))[0], found)
+    return found.round() if latent.is_discrete else found

@@ -21,8 +21,8 @@ from unibayes.graph import Expr
 from unibayes.passes.conjugacy.elements import NONE, filled, fixed
 
 MOST_WIDTH = 4
-_LEAST_WEIGHT = 1e-40
-_NUMBERS_AT_ONCE = 2**18
+LEAST_WEIGHT = 1e-40
+NUMBERS_AT_ONCE = 2**18
 
 
 class Groups:
@@ -69,7 +69,7 @@ class Rule:
         z, weights = roots_hermitenorm(nodes)
         grid = np.array(list(itertools.product(range(nodes), repeat=groups.width)))
         weights = (weights / weights.sum())[grid].prod(1)
-        self._z, weights = z[grid][weights > _LEAST_WEIGHT], weights[weights > _LEAST_WEIGHT]
+        self._z, weights = z[grid][weights > LEAST_WEIGHT], weights[weights > LEAST_WEIGHT]
         self._log_weights = np.log(weights) + (self._z**2).sum(1) / 2
         joint = groups.joint
         self._places = groups.group[joint.rows], groups.slot[joint.rows], groups.slot[joint.columns]
@@ -95,7 +95,7 @@ class Rule:
         moments = np.zeros(roots.shape)  # Σ g zᵀ, where g is the weighted gradient at a node.
         for part, points in self._points(x, roots):
             # A node too far out to count may have overflowed, and 0 times that is not 0.
-            is_idle = masses[part][:, groups.group] < _LEAST_WEIGHT
+            is_idle = masses[part][:, groups.group] < LEAST_WEIGHT
             np.copyto(points[:, groups.joint.outer :], x[groups.joint.outer :], where=is_idle)
             slopes = groups.slopes(np.hstack([points, masses[part]]))
             in_point += slopes.sum(0)
@@ -120,7 +120,7 @@ class Rule:
 
     def _points(self, x: np.ndarray, roots: np.ndarray) -> Iterator[tuple[slice, np.ndarray]]:
         """A few nodes at a time, with every group at its own version of each."""
-        groups, count = self.groups, max(1, _NUMBERS_AT_ONCE // len(x))
+        groups, count = self.groups, max(1, NUMBERS_AT_ONCE // len(x))
         reach = roots[groups.group, groups.slot].T
         for start in range(0, len(self._z), count):
             part = slice(start, start + count)

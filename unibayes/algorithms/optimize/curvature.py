@@ -82,6 +82,13 @@ class Curvature:
         rows /= np.abs(rows / self.extent).max(1, keepdims=True)
         return dict(zip(pivots.tolist(), rows, strict=True))
 
+    @cached_property
+    def brinks(self) -> np.ndarray:
+        """The points at which the surface first falls noticeably along the loose directions."""
+        with np.errstate(all="ignore"):
+            walks = [walk(self, s * x) for x in self.loose_directions.values() for s in (1, -1)]
+        return np.reshape([x.brink for x in walks if x.brink is not None], (-1, len(self.x)))
+
     @property
     def _axes(self) -> np.ndarray:
         lengths = np.maximum(np.abs(self.values), _LEAST_EIGENVALUE) ** -0.5

@@ -24,6 +24,7 @@ _MOST_COORDINATES = 1000
 _MOST_DERIVATIVES = 5_000_000  # Of one deterministic, for its standard errors.
 _DIFFERENCE = 1e-4
 _MOST_LOOSE_SHARE = 1e-3
+_MOST_REACH = 2.0  # In standard errors, for a fall that a third of one should give.
 
 Values = dict[str, np.ndarray]
 
@@ -61,13 +62,18 @@ def standard_errors(found: Search, model: Model) -> dict[str, tuple[tuple[str, .
     steps = np.minimum(_DIFFERENCE * np.where(at.surface.is_bounded, 1, at.extent), 0.01 / at.scale)
     ends, values = at.x + np.multiply.outer([1, -1], np.diag(steps)), [x.value for x in sites]
     spans, errors = np.diag(ends[0] - ends[1]), {}
-    for site, both in zip(sites, space.evaluate(space.in_coordinates(values), ends), strict=True):
-        jacobian = np.subtract(*both, dtype=float).reshape(space.size, -1).T / spans
+    points = np.vstack([*ends, at.x, at.brinks])
+    for site, seen in zip(sites, space.evaluate(space.in_coordinates(values), points), strict=True):
+        rows = np.reshape(seen, (len(points), -1)).astype(float)
+        above, below, here, brinks = np.split(rows, np.cumsum([space.size, space.size, 1]))
+        jacobian = (above - below).T / spans
         error = np.linalg.norm(jacobian @ at.root, axis=1)
         if found.faults:
             scaled = jacobian / at.scale
             loose, whole = (np.linalg.norm(part, axis=1) for part in (scaled @ at.loose, scaled))
             error[loose >= _MOST_LOOSE_SHARE * whole] = np.nan
+            # At an edge, such as a correlation of 1, every derivative has vanished.
+            error[(np.abs(brinks - here) > _MOST_REACH * error).any(0)] = np.nan
         if isinstance(site, Deterministic):
             error[error == 0] = np.nan
         errors[site.name] = site.dims, error.reshape(site.value.shape)

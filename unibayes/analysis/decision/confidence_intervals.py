@@ -7,7 +7,8 @@ the parameter is written.
 """
 
 import numbers
-from typing import Literal
+from collections.abc import Iterable, Mapping
+from typing import Any, Literal
 
 import numpy as np
 
@@ -15,10 +16,10 @@ from unibayes import results
 from unibayes.algorithms.likelihood.marginal import likelihood_of
 from unibayes.algorithms.optimize.ascent import Ascent
 from unibayes.algorithms.optimize.surface import Surface
-from unibayes.analysis.decision.profile_by_penalty import MOST_DOUBLINGS, function_end, height
+from unibayes.analysis.decision.profile_by_penalty import MOST_DOUBLINGS, Cut, function_ends
 from unibayes.density import Unconstrained
 from unibayes.dist import supports
-from unibayes.engine.compiler import native_compiler
+from unibayes.engine.compiler import LogDensity, native_compiler
 from unibayes.errors import InferenceError, ModelError
 from unibayes.graph import numbers_of
 from unibayes.language import Latent, Model, require_model
@@ -76,44 +77,53 @@ def confidence_interval(
     estimate, error = results.group(fit, "posterior")[name].values[0, 0], errors[name].values
     if kind == "wald":
         return np.stack([estimate - z * error, estimate + z * error], -1)
-    if not set(results.json_attribute(fit, "faults", [])) <= {"flat", "boundary", "infinite"}:
+    faults = set(results.json_attribute(fit, "faults", []))
+    if not faults <= {"flat", "boundary", "infinite"}:
         _, cause, remedy, _ = results.method_problems(fit)[0]
         raise InferenceError(f"{name!r} has no profile interval: {cause}. {remedy}.")
-    likelihood = likelihood_of(model, random, True)
-    if likelihood.mixed:
-        space, nodes = likelihood.mixed.space, int(attrs.get("nodes", 1))
-        surface = Surface.of(likelihood.mixed.objective(nodes), space)
-    else:
-        space = Unconstrained(marginal := likelihood.exact.model)
-        surface = Surface.of(native_compiler().compile(marginal, jacobian=False), space)
-    # An estimate that rounded onto an edge has an infinite coordinate.
-    mode = Ascent(surface, np.nan_to_num(space.unconstrain(estimates), posinf=35, neginf=-35))
     site = next(x for x in (*model.latents, *model.deterministics) if x.name == name)
-    if isinstance(site, Latent) and _has_own_coordinates(site):
-        return _profile_intervals(mode, space, site, z**2 / 2)
-    (g,) = space.in_coordinates([site.value])
-    ends = np.stack([estimate + 0 * error] * 2, -1)
-    for at in map(tuple, np.argwhere(error > 0).tolist()):
-        ends[at] = [function_end(mode, space, g[at], error[at], x, z**2 / 2) for x in (-1, 1)]
+    space, objectives = _likelihoods(model, random, attrs)
+    # An estimate that rounded onto an edge has an infinite coordinate.
+    start = np.nan_to_num(space.unconstrain(estimates), posinf=35, neginf=-35)
+    cut, ends = None, np.empty((*error.shape, 2))
+    for surface in (Surface.of(x, space) for x in objectives):
+        if cut and cut.holds_on(surface):  # Nodes that sufficed at the mode may not at the ends.
+            break
+        cut = Cut(Ascent(surface, start), z**2 / 2)
+        if isinstance(site, Latent) and _has_own_coordinates(site):
+            ends = _profile_intervals(cut, space, site)
+            continue
+        (g,) = space.in_coordinates([site.value])
+        for at in np.ndindex(error.shape):
+            is_void = np.isnan(error[at]) and faults != {"boundary"}
+            ends[at] = np.nan if is_void else function_ends(cut, space, g[at], error[at])
     return ends
 
 
-def _profile_intervals(
-    mode: Ascent, space: Unconstrained, latent: Latent, fall: float
-) -> np.ndarray:
+def _likelihoods(
+    model: Model, random: tuple[str, ...], attrs: Mapping[str, Any]
+) -> tuple[Unconstrained, Iterable[LogDensity]]:
+    """The parameters' coordinates; the likelihood that was maximised, and any finer ones."""
+    likelihood = likelihood_of(model, random, True)
+    if likelihood.mixed:
+        return likelihood.mixed.space, likelihood.mixed.objectives_from(attrs)
+    marginal = likelihood.exact.model
+    return Unconstrained(marginal), [native_compiler().compile(marginal, jacobian=False)]
+
+
+def _profile_intervals(cut: Cut, space: Unconstrained, latent: Latent) -> np.ndarray:
     elements = np.arange(space.size)[space.slices[latent.name]]
-    ends = np.tile(mode.x, (2, 1))
-    ends[:, elements] = [
-        [_profile_end(mode, int(i), side, fall) for i in elements] for side in (-1, 1)
-    ]
+    ends = np.tile(cut.mode.x, (2, 1))
+    ends[:, elements] = [[_profile_end(cut, int(i), side) for i in elements] for side in (-1, 1)]
     with np.errstate(all="ignore"):
         return np.moveaxis(space.constrain(ends)[latent.name], 0, -1)
 
 
-def _profile_end(mode: Ascent, i: int, side: int, fall: float) -> float:
-    """Where the profile of coordinate `i` has fallen by `fall`; infinite if it never does."""
+def _profile_end(cut: Cut, i: int, side: int) -> float:
+    """Where the profile of coordinate `i` meets the cut; infinite if it never does."""
     from scipy.optimize import brentq
 
+    mode = cut.mode
     at, inside = mode.curvature, mode.x
     assert at is not None
 
@@ -122,7 +132,7 @@ def _profile_end(mode: Ascent, i: int, side: int, fall: float) -> float:
         nonlocal inside
         x = np.where(np.arange(len(inside)) == i, value, inside)
         ascent = Ascent(mode.surface.holding(x, [i]), np.delete(x, i))
-        if (above := height(mode, ascent.log_density, fall)) > 0:
+        if (above := cut.height(ascent.log_density)) > 0:
             inside = ascent.surface.whole(ascent.x)
         return above
 
@@ -130,7 +140,9 @@ def _profile_end(mode: Ascent, i: int, side: int, fall: float) -> float:
     for _ in range(MOST_DOUBLINGS):
         far = near + side * step
         if room(far) < 0:
-            return float(brentq(room, near, far, xtol=1e-8 * step))
+            end = float(brentq(room, near, far, xtol=1e-8 * step))
+            cut.met.append(inside)
+            return end
         if mode.surface.is_bounded[i] and side * far > _FARTHEST_ON_A_LOG_SCALE:
             break
         near, step = far, min(2 * step, 8 if mode.surface.is_bounded[i] else np.inf)

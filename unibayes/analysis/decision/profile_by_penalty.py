@@ -14,8 +14,39 @@ from unibayes.errors import InferenceError
 from unibayes.graph import Expr
 
 MOST_DOUBLINGS = 30
-_MOST_EXCESS = 1e-3
+_MOST_EXCESS, _MOST_MISS = 1e-3, 1e-2  # In the log likelihood.
 _WIDTH, _TOLERANCE = 0.1, 1e-5  # In standard errors.
+
+
+class Cut:
+    """The level, `fall` below the mode, at which a profile interval ends."""
+
+    def __init__(self, mode: Ascent, fall: float) -> None:
+        self.mode, self._level = mode, mode.log_density - fall
+        self.met: list[np.ndarray] = []
+        """The points at which profiles have ended on it."""
+
+    def height(self, log_density: float) -> float:
+        """How far a point of a profile is above it."""
+        if log_density > self.mode.log_density + _MOST_EXCESS:
+            raise InferenceError(
+                "The profile found a higher likelihood than the fit's. Fit again with more "
+                "`restarts`, and check that the likelihood is bounded."
+            )
+        return max(log_density - self._level, -1e3)
+
+    def holds_on(self, finer: Surface) -> bool:
+        """Whether a better approximation has the same height and slope where profiles met it."""
+        assert self.mode.curvature is not None
+        for x in self.met:
+            (a, slope_a), (b, slope_b) = (
+                finer.value_and_grad(x),
+                self.mode.surface.value_and_grad(x),
+            )
+            tilt = (slope_a - slope_b) @ self.mode.curvature.root
+            if not abs(a - b) + tilt @ tilt / 2 < _MOST_MISS:
+                return False
+        return True
 
 
 class _Penalized(Split):
@@ -57,40 +88,45 @@ class _Penalized(Split):
         )
 
 
-def function_end(
-    mode: Ascent, space: Unconstrained, g: Expr, error: float, side: int, fall: float
-) -> float:
-    """Where the profile of the scalar `g` has fallen by `fall`, or else where its range ends."""
+def function_ends(cut: Cut, space: Unconstrained, g: Expr, error: float) -> list[float]:
+    """Where the profile of the scalar `g` meets the cut, or else where its range ends.
+
+    On a boundary it has no standard error, and no slope leads away. The brinks stand in for both.
+    """
+    starts = [cut.mode.x] * 2
+    if np.isnan(error) and (at := cut.mode.curvature) is not None:
+        points = np.vstack([at.x, at.brinks])
+        (values,) = space.evaluate([g], points)
+        error, starts = 3 * np.ptp(values), [points[values.argmin()], points[values.argmax()]]
+    if not 0 < error < np.inf:
+        return [np.nan, np.nan]
+    objective = _Penalized(cut.mode, space, g, error)
+    surface = Surface.of(objective, space)
+    return [_end(cut, surface, x, side * error) for x, side in zip(starts, (-1, 1), strict=True)]
+
+
+def _end(cut: Cut, surface: Surface, inside: np.ndarray, step: float) -> float:
     from scipy.optimize import brentq
 
-    objective, inside = _Penalized(mode, space, g, error), mode.x
-    surface, reached = Surface.of(objective, space), objective.g(mode.x)[0]
+    objective, side, tolerance = surface.objective, np.sign(step), _TOLERANCE * abs(step)
+    assert isinstance(objective, _Penalized)
+    near = reached = objective.g(inside)[0]
 
     def room(target: float) -> float:
         nonlocal inside, reached
         objective.target = target
         x = Ascent(surface, inside).x
-        reached, above = objective.g(x)[0], height(mode, mode.surface.log_density(x), fall)
+        reached, above = objective.g(x)[0], cut.height(cut.mode.surface.log_density(x))
         inside = x if above > 0 else inside
         return above
 
-    near, step = reached, error
     for _ in range(MOST_DOUBLINGS):
-        before, far = reached, near + side * step
+        before, far = reached, near + step
         if room(far) < 0:
-            room(brentq(room, near, far, xtol=_TOLERANCE * error))
+            room(brentq(room, near, far, xtol=tolerance))
+            cut.met.append(inside)
             return reached
-        if side * (reached - before) < _TOLERANCE * error:
+        if side * (reached - before) < tolerance:
             return reached
         near, step = far, 2 * step
     return side * np.inf
-
-
-def height(mode: Ascent, log_density: float, fall: float) -> float:
-    """How far a point of a profile is above the cut."""
-    if log_density > mode.log_density + _MOST_EXCESS:
-        raise InferenceError(
-            "The profile found a higher likelihood than the fit's. Fit again with more "
-            "`restarts`, and check that the likelihood is bounded."
-        )
-    return max(log_density - mode.log_density + fall, -1e3)

@@ -135,7 +135,7 @@ def _without_parameters(
         best = likelihood.mixed.maximize(0, nodes, Context(0))
         if not best.error < _MOST_ERROR:
             raise _no_bic(model, best.problems[0].cause, best.problems[0].remedy)
-        return float(best.mode.value), best.integration, [x.cause for x in best.problems]
+        return best.search.best.log_density, best.integration, [x.cause for x in best.problems]
     marginal = likelihood.exact.model
     point = {latent.name: np.zeros(latent.shape) for latent in marginal.latents}
     return log_density(marginal, point, backend=backend), "exact", []
