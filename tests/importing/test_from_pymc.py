@@ -99,7 +99,8 @@ def test_pymc_predicts_from_our_fit():
 
 @pytest.mark.parametrize("name", ["linear", "levels_by_group", "categorical", "distributional"])
 def test_bambi_predicts_from_our_fit_as_we_do(name):
-    pytest.importorskip("bambi")
+    if pytest.importorskip("bambi").__version__.startswith("0.16") and "group" in name:
+        pytest.skip("Bambi 0.16 cannot predict group effects from formulae's sparse matrices")
     model = gallery.bambi_model(name)
     fit = ub.infer(model, **BRIEFLY)
     theirs = model.predict(fit, inplace=False).posterior["p" if name == "categorical" else "mu"]
@@ -244,3 +245,18 @@ def test_named_axes_are_imported():
     expected -= b @ b / 2 + math.log(math.tau)
     assert ub.log_density(model, {"b": b, "s": 2}) == pytest.approx(expected)
     assert ub.from_pymc(model).latent("b").dims == ("term",)
+
+
+def test_a_run_of_translated_families_resumes_and_is_cross_validated(tmp_path):
+    def source():
+        with pm.Model() as model:
+            pm.Wald("y", mean := pm.LogNormal("mean"), 4, observed=d.positive)
+            pm.Censored("w", pm.Normal.dist(mean), lower=0, upper=None, observed=d.y.clip(0))
+        return model
+
+    options = {"checkpoint": tmp_path / "run", "seed": 1}
+    first = ub.infer(source(), draws=200, **options).posterior["mean"].values
+    fit = ub.infer(source(), **options)
+    np.testing.assert_array_equal(fit.posterior["mean"].values[:, :200], first)
+    in_sample = np.log(np.exp(fit.log_likelihood["w"]).mean(("chain", "draw"))).sum()
+    assert 0 < in_sample - ub.cross_validate(source(), fit, outcome="w", seed=1).elpd < 1

@@ -40,9 +40,9 @@ class Censored(Distribution):
         return all_of([super()._contains(x), is_possible])
 
     def _log_density(self, x: Value) -> Value:
-        known = [graph.numbers_of(y) for y in (x, self.lower, self.upper)]
-        if isinstance(x, Expr) and x.ndim and all(y is not None for y in known):
-            return self._by_kind_of_row(*(np.broadcast_to(y, x.shape) for y in known))
+        known = [as_expr(y) for y in (x, self.lower, self.upper) if as_expr(y).is_known]
+        if isinstance(x, Expr) and x.ndim and len(known) == 3:
+            return self._by_kind_of_row(*(np.broadcast_to(np.asarray(y), x.shape) for y in known))
         exact, below, above = (_term(self.d, x, kind) for kind in range(3))
         return m.where(x == self.upper, above, m.where(x == self.lower, below, exact))
 

@@ -181,7 +181,8 @@ class Draft:
 
     def _declare_latent(self, value: Expr, unknown: _Unknown) -> None:
         name, prior = _storable(unknown.name), unknown.prior._map(self._node)
-        options = unknown.options | {"dims": self._dims(unknown.options["dims"], value.shape)}
+        options = dict(unknown.options)
+        options["dims"] = self._dims(options["dims"], value.shape)
         if options.get("init") is not None:
             try:
                 verbs.as_setting(name, options["init"], value.shape, prior)

@@ -125,7 +125,7 @@ def _round_to_even(x: Expr) -> Expr:
 
 
 def _trunc(x: Expr) -> Expr:
-    return np.sign(x) * graph.apply("floor", abs(x))
+    return graph.apply("floor", abs(x)) * np.sign(x)
 
 
 def _where(condition: Expr, a: Expr, b: Expr) -> Expr:

@@ -108,7 +108,7 @@ def _after_each_step(carry: Expr, update: Expr, first: Expr, stacks: Nodes, leng
 
 def _tidied(outputs: list[Expr]) -> list[Expr]:
     """With x[i], for a counter i, as the plain slice that it is."""
-    slices = {}
+    slices: dict[Expr, Expr] = {}
     for node in graph.topological(outputs):
         if node.op == "take" and node.args[1].is_known and node.args[1].ndim == 1:
             table, index = graph.substitute(node.args[:1], slices)[0], settled(node.args[1], int)

@@ -131,7 +131,10 @@ def _slice(eqn: Any, x: Value) -> Value:
 
 RULES: dict[str, Callable[..., Any]] = {
     "gather": _gather,
-    **dict.fromkeys(["scatter", "scatter-add", "scatter-sub", "scatter-mul"], _scatter),
+    "scatter": _scatter,
+    "scatter-add": _scatter,
+    "scatter-sub": _scatter,
+    "scatter-mul": _scatter,
     "dynamic_slice": lambda eqn, x, *starts: _window(x, starts, eqn.params["slice_sizes"]),
     "dynamic_update_slice": _update_slice,
     "slice": _slice,

@@ -138,7 +138,8 @@ def _pad(eqn: Any, x: Value, fill: Value) -> Expr:
             size, labels = _shape(eqn)[axis], np.moveaxis(labels, axis, 0)
             places = before + (gap + 1) * np.arange(len(labels))
             padded = np.full((size, *labels.shape[1:]), filler)
-            padded[places[inside]] = labels[inside := (places >= 0) & (places < size)]
+            is_inside = (places >= 0) & (places < size)
+            padded[places[is_inside]] = labels[is_inside]
             labels = np.moveaxis(padded, 0, axis)
         return [labels]
 

@@ -125,7 +125,7 @@ def function_of(body: Any) -> str | None:
 
 def equations(jaxpr: Any) -> Iterator[Any]:
     """Every equation, those of inner jaxprs too."""
-    waiting, seen = [jaxpr], set()
+    waiting, seen = [jaxpr], set[int]()
     while waiting:
         for eqn in getattr(inner := waiting.pop(), "jaxpr", inner).eqns:
             yield eqn

@@ -1,7 +1,7 @@
 """One random variable of PyMC given its parameters: its log density and its draws."""
 
 import threading
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from functools import cached_property
 from typing import Any
 
@@ -76,7 +76,7 @@ class Conditional:
             return None
         return None if point in reader.drawn or value.shape != read(rv).shape else value
 
-    def _given(self, read: Reader) -> Mapping[Variable, Value]:
+    def _given(self, read: Reader) -> dict[Variable, Value]:
         return {stand_in: read(x) for stand_in, x in self.parameters.items()}
 
     def sampler(self, rv: Variable) -> "Sampler":

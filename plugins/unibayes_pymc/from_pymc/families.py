@@ -108,7 +108,7 @@ def _precision_behind(sigma: Variable) -> Variable | None:
     match _operands(sigma, "Mul"):
         case [power, sign] if (tau := _operands(sign, "Sign")) and _operands(power, "Pow"):
             size, exponent = _operands(power, "Pow")
-            is_root = np.array_equal(getattr(_bare(exponent), "data", None), -0.5)
+            is_root = np.array_equal(getattr(_bare(exponent), "data", 0), -0.5)
             return tau[0] if is_root and _operands(size, "Abs") == tau else None
     return None
 
@@ -193,8 +193,7 @@ def _mixture(f: Families, rv: Any, rng: Any, w: Any, *components: Any) -> Family
         rest, p_zero = f.of(components[1]), arrays.last_axis(weights, 0)
         if name_of(rv.owner.op) == "_HurdleRV":
             return rest and dist.Hurdle(_untruncated(rest), p_zero=p_zero)
-        is_count = rest is not None and rest.support.is_discrete
-        return dist.ZeroInflated(rest, p_zero=p_zero) if is_count else None
+        return dist.ZeroInflated(rest, p_zero=p_zero) if rest and rest.support.is_discrete else None
     parts = [f.of(component) for component in components]
     return dist.Mixture(weights, parts) if all(parts) else None
 

@@ -58,7 +58,7 @@ def _on_numbers(
     return carries, [np.stack(series) for series in zip(*outputs, strict=True)]
 
 
-def solve_ode(op: Any, y0: Value, theta: Value, as_function: Callable[..., Any]) -> list[Value]:
+def solve_ode(op: Any, as_function: Callable[..., Any], y0: Value, theta: Value) -> list[Value]:
     inputs = [pt.tensor(dtype="float64", shape=x) for x in ((op.n_states,), (), (op.n_theta,))]
     slope = op.func(*inputs)
     slope = pt.stack(slope) if isinstance(slope, list | tuple) else pt.atleast_1d(slope)

@@ -110,7 +110,7 @@ def evaluate(node: Apply, args: list[Value]) -> list[Value]:
     elif name == "Scan":
         results = loops.scan(node, args, as_function(op.inner_inputs, op.inner_outputs))
     elif name == "DifferentialEquation" and not is_known:
-        results = loops.solve_ode(op, *args, as_function)
+        results = loops.solve_ode(op, as_function, *args)
     elif isinstance(op, pt.blockwise.Blockwise) and (is_known or name not in operations.BATCHED):
         results = _blockwise(node, args, is_known)
     elif not is_known and name in operations.RULES:

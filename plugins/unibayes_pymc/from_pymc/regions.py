@@ -54,9 +54,8 @@ def _image(transform: Any, rv: Variable, read: Reader) -> supports.Support | Non
     name = type(transform).__name__
     if name in ("Interval", "IntervalTransform"):
         bounds = zip(transform.args_fn(*rv.owner.inputs), (-np.inf, np.inf), strict=True)
-        return supports.Interval(
-            *(end if x is None else read(pt.as_tensor(x)) for x, end in bounds)
-        )
+        lower, upper = (end if x is None else read(pt.as_tensor(x)) for x, end in bounds)
+        return supports.Interval(lower, upper)
     if name == "ZeroSumTransform":
         axes = sorted(axis % rv.ndim for axis in transform.zerosum_axes)
         are_last = axes == list(range(rv.ndim - len(axes), rv.ndim))
