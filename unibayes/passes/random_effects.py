@@ -76,23 +76,29 @@ def _found(model: Model) -> set[str]:
     before = {name for site in model.data if isinstance(site, Fixed) for name in site.effects}
     for latent in model.latents:
         parents = latents.intersection(graph.variables(latent.expressions()))
-        users = [site for site in terms if latent.value in used[site]]
-        spreads = _spreads(model, latent, products, roots)
-        if (
+        is_effect = (
             latent.value in effects
             or latent.name in before
             or isinstance(latent.prior, Markov)
             or parents & (hyperparameters | effects)
             or parents in observed_laws
-            or (
-                all(_shows_its_noise(x, latent) for x in users)
-                and _has_own_spread(latent, spreads, laws)
+        )
+        if latent.value.size > 1:
+            users = [site for site in terms if latent.value in used[site]]
+            spreads = _spreads(model, latent, products, roots)
+            is_effect = (
+                is_effect
+                or (
+                    all(_shows_its_noise(x, latent) for x in users)
+                    and _has_own_spread(latent, spreads, laws)
+                )
+                or (len(users) == 1 and len(used[users[0]]) > 1 and _blurs_data(latent, users[0]))
             )
-            or (len(users) == 1 and len(used[users[0]]) > 1 and _blurs_data(latent, users[0]))
-        ):
-            own = {x.node for x in products if x.z is latent.value}
-            elsewhere = graph.topological(laws, stop=own)
-            effects |= {latent.value} | _local_scales(model, latent, spreads).difference(elsewhere)
+            if is_effect and (local := _local_scales(model, latent, spreads)):
+                own = {x.node for x in products if x.z is latent.value}
+                effects |= local.difference(graph.topological(laws, stop=own))
+        if is_effect:
+            effects |= {latent.value}
     return {x.name for x in model.latents if x.value in effects}
 
 

@@ -64,8 +64,9 @@ class Joint:
             if _chooses(node, live)
         ]
         self.may_have_corners = bool(switches)
-        self.corners_move = any({*graph.variables(x)}.difference(self.effects) for x in switches)
-        """Whether the parameters say where a corner is."""
+        deciding = graph.variables(x for switch in switches for x in switch)
+        self.has_fixed_corners = bool(switches) and set(deciding) <= set(self.effects)
+        """Whether it has corners, and no parameter moves one."""
 
         program = native_compiler().program
         self._expansion = program(self.inputs, [h, *slopes, entries])

@@ -107,7 +107,7 @@ class MixedModel:
             try:
                 return self._around_modes(restarts, nodes, context)
             except UnsupportedError:
-                if nodes is not None or self.joint.corners_move or not self._has_lone_effects:
+                if nodes is not None or not (self.joint.has_fixed_corners and self._suits_grid):
                     raise
             found = self._search(self._grid(_GRID_NODES[0]), restarts, context)
             return self._refined(self._grid, _GRID_NODES, found)
@@ -150,7 +150,7 @@ class MixedModel:
 
     def _grids_needed(self, theta: np.ndarray) -> Sequence[int]:
         """The grids that resolve a second mode of some effect, if Gauss's nodes miss one."""
-        if not self._has_lone_effects or not self._grid(_GRID_NODES[0]).has_several_modes(theta):
+        if not self._suits_grid or not self._grid(_GRID_NODES[0]).has_several_modes(theta):
             return ()
         (around_modes,), coarser = self.objective(_NODES[1][3]).value(theta[None]), np.inf
         for rung, nodes in enumerate(_GRID_NODES):
@@ -165,8 +165,10 @@ class MixedModel:
         return GridMarginal(self._groups, nodes)
 
     @property
-    def _has_lone_effects(self) -> bool:
-        return self._groups is not None and self._groups.width == 1
+    def _suits_grid(self) -> bool:
+        """A grid ends somewhere, so it would give an improper prior a finite integral."""
+        is_proper = all(self.joint.model.latent(x).prior._is_normalized for x in self.joint.names)
+        return is_proper and self._groups is not None and self._groups.width == 1
 
     @cached_property
     def _groups(self) -> Groups | None:
