@@ -63,7 +63,7 @@ def responsibilities(model: Model, fit: Fit, name: str | None = None) -> Any:
     by_chain, switched = _averages(settings, chances, posterior.sizes["chain"])
     if switched > _MOST_SWITCHED and (in_order := _in_one_order(rows)):
         ordered = Settings(model, {**settings.values, **in_order}, settings.count)
-        if np.allclose(*(_without_labels(x, chances) for x in (settings, ordered))):
+        if np.allclose(_without_labels(settings, chances), _without_labels(ordered, chances)):
             by_chain, _ = _averages(ordered, chances, len(by_chain))
     if any(_is_relabelled(by_chain[0], other) for other in by_chain[1:]):
         raise InferenceError(
