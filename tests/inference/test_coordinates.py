@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import unibayes as ub
-from support.hierarchies import GROUP, SPELLINGS, Y, hierarchy, moments_of_tau
+from support.hierarchies import GROUP, SPELLINGS, X, Y, hierarchy, moments_of_tau
 from support.numerics import assert_moments, build
 from unibayes import dist
 from unibayes import math as m
@@ -97,9 +97,9 @@ def _stand_still(tree):
 
 def test_a_hierarchy_beside_a_discrete_latent_is_whitened_unless_it_is_conjugate():
     def model(outcome):
-        shift = ub.latent("shift", dist.Bernoulli(0.5))
+        has_slope = ub.latent("has_slope", dist.Bernoulli(0.5))
         u = ub.latent("u", dist.Normal(0, ub.latent("tau", dist.HalfNormal(1))), shape=8)
-        ub.observe("y", outcome(u[GROUP] + shift), Y)
+        ub.observe("y", outcome(u[GROUP] + 0.1 * has_slope * X), Y)
 
     fit = ub.infer(build(model, lambda mean: dist.StudentT(5, mean, 1)), seed=1)
     assert forms(fit) == {"u": "whitened"}

@@ -64,7 +64,7 @@ def choose_coordinates(model: Model, context: Context) -> Choice:
         return as_written
     record, draws = _pilots(model, context) if _needs_a_pilot(model) else ({}, None)
     whitening, change = _changes(model, record)
-    choice = Choice(change, draws and whitening.carry(draws))
+    choice = Choice(change, None if draws is None else whitening.carry(draws))
     if not choice.forms:
         return as_written
     if checkpoint is not None:
@@ -136,7 +136,7 @@ def _pilot(change: Reparameterized, context: Context) -> tuple[Settings, bool]:
 
 
 def _largest(model: Model) -> int:
-    arrays = [x.value for x in (*model.latents, *model.observed)]
+    arrays = [*(x.value for x in model.latents), *(x.value for x in model.observed)]
     return max(x.size for x in arrays if x is not None)
 
 

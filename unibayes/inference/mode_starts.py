@@ -131,4 +131,6 @@ def _recalled(model: Model, stored: Mapping[str, np.ndarray]) -> Modes | None:
         return None
     rows = zip(*(stored[key] for key in _KEYS), strict=True)
     problems = [Problem(*map(str, row)) for row in stored.get("modes/problems", ())]
-    return Modes(smooth, [Mode(*row, is_firm=True) for row in rows], problems)
+    return Modes(
+        smooth, [Mode(loc, root, height, mass, True) for loc, root, height, mass in rows], problems
+    )

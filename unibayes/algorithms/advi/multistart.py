@@ -69,7 +69,8 @@ def other_modes(ascents: list[ElboAscent], labels: list[str]) -> Iterator[Proble
 def _modes(space: Unconstrained, compiled: LogDensity, context: Context) -> list[np.ndarray]:
     if context.init:
         return []
-    found = search_modes(compiled, space, *context.generators(1, stream=SEARCH_STREAM))
+    (rng,) = context.generators(1, stream=SEARCH_STREAM)
+    found = search_modes(compiled, space, rng)
     return [] if found.has_one_basin else [mode.loc for mode in found.weighty]
 
 

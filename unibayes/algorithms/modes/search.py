@@ -123,7 +123,10 @@ def search_modes(
     `known` has rows where chains have been, and the first of them are among the starts.
     """
     candidates = _THOROUGH_CANDIDATES if thorough else _CANDIDATES_PER_START
-    ends, finds = Ends(np.empty((0, space.size)), np.empty(0), np.empty((0, space.size))), []
+    ends, finds = (
+        Ends(np.empty((0, space.size)), np.empty(0), np.empty((0, space.size))),
+        list[int](),
+    )
     held = given_starts(space.model, init)
 
     def have_met(ends: Ends) -> bool:

@@ -123,7 +123,7 @@ class Blocks(Effect):
     def whiten(self, w: Expr, quadratic: Quadratic, slope: Expr, gain: Expr) -> Change:
         centre, information = map(graph.constant, (quadratic.centre, quadratic.information))
         factor = self.scale[..., None] * self.factor
-        precision = np.eye(len(self.factor)) + gain * (factor.mT @ (information @ factor))
+        precision = gain * (factor.mT @ (information @ factor)) + np.eye(len(self.factor))
         at_loc = slope[..., None] - information @ (self.loc - centre)[..., None]
         columns = (self.rows.apply(x)[..., None] for x in (w, self.latent.value))
         parts = _by_cholesky(precision, gain * (factor.mT @ at_loc), *columns)

@@ -31,7 +31,7 @@ def measure(level: Level, draws: Settings, rng: np.random.Generator) -> Quadrati
     at = _middle(draws)
     if isinstance(effect, Blocks):
         at = _some(draws, slope.shape[1])
-        information = curvature.of_blocks(*slope.shape, at)
+        information = curvature.of_blocks(slope.shape[0], slope.shape[1], at)
         diagonal = information.diagonal(0, 1, 2)
     elif isinstance(effect, Effect) and _can_tie(effect, slope) and not curvature.is_diagonal():
         # The links must come from the same points, or they pull where the data say nothing.
@@ -92,9 +92,8 @@ class _Curvature:
 
     def is_diagonal(self) -> bool:
         probes = self._rng.uniform(1, 2, (2, *self._probe.shape))
-        return np.allclose(
-            *(self._times(probes, self._draws, np.zeros(2, dtype=int)) / probes), atol=0
-        )
+        first, second = self._times(probes, self._draws, np.zeros(2, dtype=int)) / probes
+        return np.allclose(first, second, atol=0)
 
     def of_elements(self) -> np.ndarray:
         signs = self._rng.choice([-1.0, 1.0], (self._draws.count, *self._probe.shape))

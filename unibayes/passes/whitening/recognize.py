@@ -77,7 +77,7 @@ def level_of(model: Model, latent: Latent, done: Collection[str]) -> Level | Non
     # A prior may read only earlier latents, and that must hold once this one is substituted.
     is_read = [latent.value in set(graph.variables(x.expressions())) for x in model.latents]
     earlier = model.latents[: is_read.index(True)] if any(is_read) else model.latents
-    allowed, others = {x.value for x in earlier if x is not latent}, {}
+    allowed, others = {x.value for x in earlier if x is not latent}, dict[str, Expr]()
     for other in earlier:
         if len(others) < _MOST_OTHERS and other.name not in done and _can_pull(other):
             node = its.node if (its := effect_of(model, other)) else other.value

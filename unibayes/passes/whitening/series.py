@@ -46,7 +46,8 @@ class Series:
 
     def whiten(self, w: Expr, quadratic: Quadratic, slope: Expr, gain: Expr) -> Change:
         prior, centre = self._prior, graph.constant(quadratic.centre)
-        count = len(prior._xs)
+        count, law = len(prior._xs), prior._next
+        assert isinstance(law, LocationScale)
         filtered = [centre, *self._filter(centre, gain * quadratic.information, gain * slope)]
 
         def conditional(carries: Exprs, rows: Exprs) -> tuple[Expr, Expr, Expr, Expr]:
@@ -61,7 +62,7 @@ class Series:
             width = 1 / m.sqrt(precision)
             z = shift + rows[count] * width
             x = loc + scale * z
-            body = [as_expr(prior._next._standard_log_density(z)), *prior._updates]
+            body = [as_expr(law._standard_log_density(z)), *prior._updates]
             log_z, *updates = self._step(body, carries, rows[:count], x)
             return updates, [x, log_z, scale, width]
 
