@@ -29,7 +29,6 @@ from unibayes.engine import (
     version_of,
 )
 from unibayes.errors import (
-    DataError,
     ModelError,
     UnsupportedError,
 )
@@ -83,8 +82,7 @@ def infer(
         **options: options of the method, such as `draws=500`.
     """
     model, engine = require_model(model), REGISTRY.get(backend)
-    if model.objections:
-        raise DataError(model.objections[0])
+    model.require_fittable()
     summed = without_hidden_series(model, method)
     request = as_request(summed.model, method, engine, options)
     if not any(latent.value.size for latent in model.latents):

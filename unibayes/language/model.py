@@ -48,6 +48,8 @@ class Latent(Site):
     init: np.ndarray | None = None
     has_default_prior: bool = False
     """Whether a formula or a block chose the prior, and not the user."""
+    is_auxiliary: bool = False
+    """Whether deterministics report it on the user's scale, so that a summary leaves it out."""
 
     @property
     def shape(self) -> Shape:
@@ -219,6 +221,11 @@ class Model:
         if name not in latents:
             raise ModelError(f"{self.name!r} has no latent {name!r}. {suggest(name, latents)}")
         return latents[name]
+
+    def require_fittable(self) -> None:
+        """Raise its first objection, if it has any."""
+        if self.objections:
+            raise DataError(self.objections[0])
 
     def with_sites(self, sites: Iterable[Site]) -> "Model":
         """A model of the same name and dimensions, with these sites."""

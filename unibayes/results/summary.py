@@ -52,7 +52,8 @@ def summary(fit: Fit, var_names: str | Iterable[str] | None = None, *, prob: flo
     Args:
         fit: a fit, a prediction or a sample of the prior. A point estimate gives `estimate`, and
             `se` if it has standard errors.
-        var_names: the variables to show; by default all of the first group that has draws.
+        var_names: the variables to show; by default all of the first group that has draws, but
+            for the `_centred` latents of formulas and blocks.
         prob: the mass of the equal-tailed interval, whose columns are named as "2.5%".
 
     >>> @ub.model
@@ -108,7 +109,10 @@ def _selected(fit: Fit, names: Iterable[str] | None) -> Fit:
     if not groups:
         raise ModelError("This result holds no draws of a posterior, a prediction or a prior.")
     draws = groups[0]
-    if names is not None:
+    if names is None:
+        roles = {name: x.attrs.get("role") for name, x in draws.variables.items()}
+        draws = draws.drop_vars([name for name, role in roles.items() if role == "auxiliary"])
+    else:
         names = list(names)
         known = {name: group[name] for group in groups[::-1] for name in group.data_vars}
         if unknown := [name for name in names if name not in known]:

@@ -60,6 +60,8 @@ def draws_group(model: Model, draws: Arrays, attrs: Mapping[str, Any]) -> Datase
     # What a diagnosis needs, to tell an element that cannot move from a chain that does not.
     for site in model.deterministics:
         group.variables[site.name].attrs["role"] = "deterministic"
+    for latent in (x for x in model.latents if x.is_auxiliary):
+        group.variables[latent.name].attrs["role"] = "auxiliary"
     for name, facts in annotations(model, values).items():
         group.variables[name].attrs.update(facts)
     return group

@@ -103,6 +103,7 @@ def cross_validate(
     (-5, 5)
     """
     model = require_model(model)
+    model.require_fittable()
     REGISTRY.get(backend)
     if fit is not None:
         require_fit(model, fit)

@@ -96,6 +96,7 @@ def bic(
         seed: for the starting points.
     """
     model, request = require_model(model), MLE(restarts=restarts, random=random, nodes=nodes)
+    model.require_fittable()
     effects = random_effects(model, request.random)
     if not (count := _count(whole_model(model))):
         raise ModelError(f"{model.name!r} has no observed outcome, so it has no BIC.")
