@@ -46,9 +46,9 @@ def from_groups(groups: Mapping[str, Dataset]) -> Fit:
     return xr.DataTree.from_dict(full) if _uses_trees() else _arviz().InferenceData(**full)
 
 
-def laid_out(draws: Dataset, *, may_alias: bool = True) -> Dataset:
+def laid_out(draws: Dataset, *, may_add: bool = True) -> Dataset:
     """Draws in a layout that ArviZ labels rightly. `group` gives the declared axes back."""
-    return in_one_order(draws, may_alias=may_alias) if _uses_trees() else draws
+    return in_one_order(draws, may_add=may_add) if _uses_trees() else draws
 
 
 def has_group(fit: Fit, name: str) -> bool:

@@ -9,32 +9,42 @@ from collections import defaultdict
 from typing import Any
 
 _DECLARED = "declared_dims"
+_PART_OF = "part_of"
 
 
-def in_one_order(group: Any, *, may_alias: bool) -> Any:
-    """The group with some variables moved later. If that is not enough, an axis gets an alias."""
-    axes = {name: _own_dims(group, name) for name in group.data_vars}
-    order, ranks = _order_of_variables(axes), dict[str, int]()
-    variables, coords = {}, {}
-    for name in order:
-        variable, aliases, last = group.variables[name], {}, -1
-        for dim in axes[name] if may_alias else ():
-            alias = dim
-            while ranks.get(alias, len(ranks)) < last or (alias != dim and alias in group):
-                alias += "_bis"
-            last = ranks.setdefault(alias, len(ranks))
-            if alias != dim:
-                aliases[dim], coords[alias] = alias, group[dim].values
-        dims = [aliases.get(dim, dim) for dim in variable.dims]
-        declared = {_DECLARED: json.dumps({b: a for a, b in aliases.items()})} if aliases else {}
-        variables[name] = dims, variable.data, variable.attrs | declared
-    if order == list(axes) and not coords:
+def in_one_order(group: Any, *, may_add: bool) -> Any:
+    """The group with some variables moved later, and if need be with these additions.
+
+    A dimension that no variable can bring in early enough is brought in by a slice of one. An axis
+    whose place contradicts an earlier variable's gets an alias.
+    """
+    variables, coords = dict(group.data_vars.variables), dict[str, Any]()
+    earlier: dict[str, set[str]] = defaultdict(set)
+    for name, variable in variables.items():
+        dims, aliases = _own_dims(variable), {}
+        for i, dim in enumerate(dims):
+            while may_add and (
+                dims[i] in _all_before(dims[:i], earlier) or (dims[i] != dim and dims[i] in group)
+            ):
+                dims[i] += "_bis"
+            if dims[i] != dim:
+                aliases[dims[i]], coords[dims[i]] = dim, group[dim].values
+            earlier[dims[i]].update(dims[:i])
+        if aliases:
+            renamed = {dim: alias for alias, dim in aliases.items()}
+            attrs = variable.attrs | {_DECLARED: json.dumps(aliases)}
+            axes = [renamed.get(dim, dim) for dim in variable.dims]
+            variables[name] = type(variable)(axes, variable.data, attrs)
+    ordered = _ordered(variables, earlier, {*group.variables} if may_add else None)
+    if list(ordered) == list(variables) and not coords:
         return group
-    return type(group)(variables, {**group.coords, **coords}, group.attrs)
+    return type(group)(ordered, {**group.coords, **coords}, group.attrs)
 
 
 def as_declared(group: Any) -> Any:
-    """The group with each variable's axes named as its model named them."""
+    """The group with only its model's variables, and their axes named as it named them."""
+    if parts := [name for name, x in group.variables.items() if _PART_OF in x.attrs]:
+        group = group.drop_vars(parts)
     restored, aliases = {}, set[str]()
     for name, variable in group.variables.items():
         if _DECLARED in variable.attrs:
@@ -51,34 +61,59 @@ def as_declared(group: Any) -> Any:
     return group.drop_vars(aliases - {dim for x in group.data_vars.values() for dim in x.dims})
 
 
-def _order_of_variables(axes: dict[str, list[str]]) -> list[str]:
-    """As declared, but none brings in a dimension before one that comes first in some variable."""
-    earlier: dict[str, set[str]] = defaultdict(set)
-    for dims in axes.values():
-        for i, dim in enumerate(dims):
-            earlier[dim].update(dims[:i])
-    order: list[str] = []
+def _ordered(
+    variables: dict[str, Any], earlier: dict[str, set[str]], taken: set[str] | None
+) -> dict[str, Any]:
+    """As declared, but none brings in a dimension before one that comes first in some variable.
+
+    Slices are added under names that are not `taken`, unless that is None.
+    """
+    axes = {name: _own_dims(variable) for name, variable in variables.items()}
+    ordered: dict[str, Any] = {}
     waiting: list[str] = []
     seen: set[str] = set()
 
-    def is_ready(name: str) -> bool:
-        return all(x in seen or x in axes[name] for dim in axes[name] for x in earlier[dim])
+    def lacking(name: str) -> set[str]:
+        return {x for dim in axes[name] for x in earlier[dim]} - seen - set(axes[name])
 
-    for name in axes:
-        if not is_ready(name):
+    def release() -> None:
+        while ready := next((x for x in waiting if not lacking(x)), None):
+            waiting.remove(ready)
+            ordered[ready] = variables[ready]
+            seen.update(axes[ready])
+
+    for name in variables:
+        if lacking(name):
             waiting.append(name)
             continue
-        order.append(name)
+        ordered[name] = variables[name]
         if not seen.issuperset(axes[name]):
             seen.update(axes[name])
-            for other in [x for x in waiting if is_ready(x)]:
-                waiting.remove(other)
-                order.append(other)
-                seen.update(axes[other])
-    return order + sorted(waiting, key=lambda name: -len(axes[name]))
+            release()
+    while waiting and taken is not None:
+        needed = _all_before(list(lacking(waiting[0])), earlier) - seen
+        dim = min(x for x in needed if earlier[x] <= seen)
+        whole = next(x for x in waiting if dim in axes[x])
+        part = f"{whole}_first"
+        while part in taken or part in ordered:
+            part += "_"
+        ordered[part] = variables[whole].isel({x: 0 for x in axes[whole] if x != dim})
+        ordered[part].attrs = {_PART_OF: whole}
+        seen.add(dim)
+        release()
+    return ordered | {x: variables[x] for x in sorted(waiting, key=lambda x: -len(axes[x]))}
 
 
-def _own_dims(group: Any, name: str) -> list[str]:
+def _all_before(dims: list[str], earlier: dict[str, set[str]]) -> set[str]:
+    """These dimensions, and all that must come before them."""
+    found, stack = set(dims), list(dims)
+    while stack:
+        new = earlier[stack.pop()] - found
+        found |= new
+        stack += new
+    return found
+
+
+def _own_dims(variable: Any) -> list[str]:
     """An axis of one element can lie anywhere."""
-    sizes = group.variables[name].sizes
-    return [dim for dim, size in sizes.items() if dim not in ("chain", "draw") and size > 1]
+    return [dim for dim, n in variable.sizes.items() if dim not in ("chain", "draw") and n > 1]

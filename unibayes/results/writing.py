@@ -138,7 +138,7 @@ def result(model: Model, groups: Mapping[str, Dataset]) -> Fit:
                 constants.append((name, outcome.dims[: values.ndim], values.copy()))
     data = {"observed_data": observed, "constant_data": dataset(model, constants)}
     if (predicted := groups.get("posterior_predictive")) is not None:
-        predicted = laid_out(predicted, may_alias=False)  # It must line up with the data.
+        predicted = laid_out(predicted, may_add=False)  # It must line up with the data.
         data["posterior_predictive"] = _with_scalars_as_coordinates(model, predicted)
     for name in groups.keys() & {"posterior", "prior"}:
         data[name] = laid_out(groups[name])
