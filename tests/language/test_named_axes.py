@@ -118,6 +118,39 @@ def test_a_step_cannot_index_by_latents_that_reach_past_the_axis(loop):
         build(model, 1)
 
 
+def test_an_index_from_a_loops_carry_is_not_clamped():
+    def counted(steps):
+        table = ub.latent("table", STANDARD, shape=3)
+        _, picked = ub.math.scan(lambda t, _: (t + 1, table[t]), 0, np.zeros(steps))
+        ub.observe("y", dist.Normal(picked, 1), np.zeros(steps))
+
+    at = {"table": np.zeros(3)}
+    assert ub.log_density(build(counted, 3), at) == pytest.approx(6 * stats.norm.logpdf(0))
+    assert ub.log_density(build(counted, 4), at) == -np.inf
+
+    def chain(rows, update):
+        P = ub.data("P", np.full((rows, 3), 1 / 3))
+        ub.observe("y", dist.Markov(lambda k, _: (dist.Categorical(P[k]), update(k)), 0), [2, 0, 1])
+
+    for update in (lambda k: lambda y: y, lambda k: lambda y: k + 1):
+        assert ub.log_density(build(chain, 3, update), {}) == pytest.approx(-3 * np.log(3))
+        with pytest.raises(ub.ModelError, match="2 elements by its carry"):
+            build(chain, 2, update)
+
+
+@pytest.mark.parametrize(
+    "change", [lambda i: i + 0, lambda i: i.astype(float), lambda i: 2 - i, lambda i: i[2:], list]
+)
+def test_ordinal_codes_of_unordered_text_are_refused_after_a_change(change):
+    def model(change):
+        codes = change(ub.index("level", ["Low", "Medium", "High"] * 6))
+        ub.observe("y", dist.OrderedLogistic(0, [0, 1]), codes)
+
+    build(model, lambda i: np.array([2, 0, 1])[i])
+    with pytest.raises(ub.DataError, match="High < Low < Medium"):
+        build(model, change)
+
+
 @pytest.mark.parametrize(
     "text",
     [
@@ -176,7 +209,6 @@ def test_a_polars_frame_is_one_to_other_libraries():
         (lambda: dist.Normal(ub.observe("y", STANDARD, 1), 1), "data that you passed for 'y'"),
         (lambda: ub.dim("g", ["a\0b"]), "a result file cannot store"),
         (lambda: ub.dim("g", ["caf\udce9"]), "a result file cannot store"),
-        (lambda: ub.dim("summary", 2), "named 'summary'"),
         (lambda: ub.factor("f", ub.latent("b", STANDARD) * ub.data("x", [1, None])), "'x'.* row 1"),
     ],
 )
@@ -205,4 +237,43 @@ def test_arviz_labels_crossed_varying_slopes_rightly(tmp_path):
         means = az.summary(some, kind="stats")["mean"].astype(float)
         assert means[["u[s0, b]", "u[s1, a]", "v[i0, b]"]].tolist() == pytest.approx([1, 2, 11])
         assert some.posterior["u"].dims[2:] == ("subject", "term")
-        assert results.group(some, "posterior")["v"].dims[2:] == ("item", "term")
+        assert some.posterior["v"].dims[2:] == ("item", "term")
+        assert float(some.posterior["v"].sel(item="i2", term="a").mean()) == pytest.approx(14)
+        assert set(results.group(some, "posterior")) == {"b", "u", "v"}
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_arviz_labels_any_arrangement_of_dimensions_rightly(seed):
+    rng = np.random.default_rng(seed)
+    dims = [tuple(rng.permutation(list("pqrs"))[: rng.integers(1, 4)].tolist()) for _ in range(5)]
+
+    def arrays():
+        for dim in "pqrs":
+            ub.dim(dim, [f"{dim}0", f"{dim}1"])
+        for i, some in enumerate(dims):
+            ub.latent(f"v{i}", STANDARD, dims=some)
+
+    values = {f"v{i}": rng.normal(size=(8, *[2] * len(x))) for i, x in enumerate(dims)}
+    fit = fit_with(build(arrays), 8, **values)
+    ours, theirs = ub.summary(fit)["mean"], az.summary(fit, kind="stats", round_to=6)["mean"]
+    assert len(ours) == sum(2 ** len(x) for x in dims)
+    assert theirs[ours.index].tolist() == pytest.approx(ours.tolist(), abs=1e-5)
+
+
+@pytest.mark.long
+def test_dimensions_may_have_names_that_arviz_uses(tmp_path):
+    names = ["summary", "label", "variable", "sample"]
+
+    def model():
+        for i, name in enumerate(names):
+            ub.dim(name, ["a", "b"])
+            ub.observe(
+                f"y{i}", dist.Normal(ub.latent(f"m{i}", STANDARD, dims=name), 1), [2, 4], dims=name
+            )
+
+    ub.save(ub.infer(build(model), seed=1), tmp_path / "fit.nc")
+    fit = az.from_netcdf(tmp_path / "fit.nc")
+    assert ub.summary(fit)["mean"].tolist() == pytest.approx([1, 2] * 4, abs=0.1)
+    assert ub.diagnose(fit).ok
+    assert "predictive" in ub.plots(ub.predict(build(model), fit, seed=1))
+    ub.report(fit, tmp_path / "report.html", model=build(model))

@@ -1,9 +1,12 @@
 """The arguments of a model function, seen as columns of rows, whatever holds them."""
 
 import copy
-import dataclasses
+import operator
 from collections.abc import Callable, Collection, Mapping, Sequence
-from types import GeneratorType, SimpleNamespace
+from contextlib import suppress
+from enum import Enum
+from itertools import chain
+from types import GeneratorType, ModuleType
 from typing import Any
 
 import numpy as np
@@ -14,6 +17,8 @@ from unibayes.language import polars_tables
 Arguments = Mapping[str, Any]
 _MOST_SEARCHED = 1000
 _DEEPEST = 4
+_LIBRARIES = ("numpy", "pandas", "polars", "xarray", "jax", "jaxlib")
+_OURS = "unibayes."
 
 
 def map_arrays(change: Callable[[Any, str], Any], arguments: Arguments) -> dict[str, Any]:
@@ -22,19 +27,17 @@ def map_arrays(change: Callable[[Any, str], Any], arguments: Arguments) -> dict[
     def mapped(value: Any, path: str, depth: int) -> Any:
         if depth == _DEEPEST:
             return value
-        if type(value) is dict and len(value) <= _MOST_SEARCHED:
-            return {key: mapped(x, column_path(path, key), depth + 1) for key, x in value.items()}
+        if isinstance(value, dict) and len(value) <= _MOST_SEARCHED:
+            entries = {k: mapped(x, column_path(path, k), depth + 1) for k, x in value.items()}
+            return entries if type(value) is dict else with_fields(value, entries)
         if _holds_arrays(value):
             items = [mapped(x, f"{path}[{i}]", depth + 1) for i, x in enumerate(value)]
             return getattr(value, "_make", type(value))(items)
         if library_of(value) == "xarray" and hasattr(value, "data_vars"):
             return _mapped_dataset(change, value, path)
-        is_record = dataclasses.is_dataclass(value) or isinstance(value, SimpleNamespace)
-        if is_record and hasattr(value, "__dict__") and not _is_ours(value):
-            record = copy.copy(value)
-            for key, x in vars(value).items():
-                vars(record)[key] = mapped(x, f"{path}.{key}", depth + 1)
-            return record
+        if not isinstance(value, dict) and (fields := fields_of(value)):
+            fields = {key: mapped(x, f"{path}.{key}", depth + 1) for key, x in fields.items()}
+            return with_fields(value, fields)
         return change(value, path)
 
     return {name: mapped(value, name, 0) for name, value in arguments.items()}
@@ -55,14 +58,41 @@ def _holds_arrays(value: Any) -> bool:
     if not isinstance(value, list | tuple) or not 0 < len(value) <= _MOST_SEARCHED:
         return False
     if type(value) is tuple:
-        return any(
-            type(x) in (list, dict) or getattr(x, "shape", ()) or hasattr(x, "dims") for x in value
-        )
+        return any(map(_is_argument, value))
     return hasattr(value, "_make") or (type(value) is list and bool(getattr(value[0], "shape", ())))
 
 
-def _is_ours(value: Any) -> bool:
-    return isinstance(value, type) or type(value).__module__.startswith("unibayes.")
+def _is_argument(item: Any) -> bool:
+    """Whether an item of a tuple holds rows, and is not itself a row."""
+    parts = item if hasattr(item, "_make") else fields_of(item).values()
+    is_table = (is_column(x) or is_frame(x) for x in parts)
+    has_rows = isinstance(item, list | dict) or getattr(item, "shape", ()) or hasattr(item, "dims")
+    return bool(has_rows) or any(is_table)
+
+
+def fields_of(record: Any) -> dict[Any, Any]:
+    """What a dict holds, or an object that only carries data, such as a dataclass."""
+    if isinstance(record, dict):
+        return dict(record)
+    kind = type(record)
+    is_opaque = callable(record) or isinstance(record, ModuleType | Enum)
+    if is_opaque or is_column(record) or library_of(record) or kind.__module__.startswith(_OURS):
+        return {}
+    slots = (vars(base).get("__slots__", ()) for base in kind.__mro__)
+    names = [x for x in chain(*slots) if not x.startswith("__") and hasattr(record, x)]
+    return {name: getattr(record, name) for name in names} | dict(getattr(record, "__dict__", {}))
+
+
+def with_fields(record: Any, fields: Mapping[Any, Any]) -> Any:
+    """A copy of a record in which some fields differ; the record itself if none does."""
+    old = fields_of(record)
+    changed = {key: x for key, x in fields.items() if x is not None and x is not old[key]}
+    with suppress(Exception):  # An object may refuse to be copied or changed.
+        other = copy.copy(record) if changed else record
+        for key, x in changed.items():
+            (operator.setitem if isinstance(other, dict) else object.__setattr__)(other, key, x)
+        return other
+    return record
 
 
 def column_path(path: str, key: Any) -> str:
@@ -70,7 +100,8 @@ def column_path(path: str, key: Any) -> str:
 
 
 def is_frame(value: Any) -> bool:
-    return library_of(value) in ("pandas", "polars") and hasattr(type(value), "columns")
+    is_table = hasattr(type(value), "columns") and hasattr(type(value), "shape")
+    return is_table and library_of(value) in ("pandas", "polars")
 
 
 def is_column(value: Any) -> bool:
@@ -89,7 +120,7 @@ def length_of(column: Any) -> int:
 def library_of(value: Any) -> str | None:
     """The library of an array's type, which may be a subclass from anywhere."""
     roots = (kind.__module__.partition(".")[0] for kind in type(value).__mro__)
-    return next((x for x in roots if x in ("numpy", "pandas", "polars", "xarray")), None)
+    return next((x for x in roots if x in _LIBRARIES), None)
 
 
 def copied(arguments: Arguments) -> dict[str, Any]:
@@ -105,7 +136,7 @@ def copied(arguments: Arguments) -> dict[str, Any]:
         if library_of(value) == "polars":
             return polars_tables.plain(value).clone()
         if type(value) is list:
-            return [x.copy() if type(x) is list else x for x in value]
+            return [x.copy() if type(x) in (list, dict) else x for x in value]
         return value.copy() if hasattr(value, "copy") else value
 
     return map_arrays(copy_of, arguments)
@@ -159,10 +190,12 @@ def with_rows(
     changes: Mapping[str, Any] | None = None,
     *,
     at_start: bool = False,
+    relabels: bool = False,
 ) -> dict[str, Any]:
     """Arguments in which the columns at `paths` hold just `rows`, which may repeat.
 
-    `changes` has other values for the last rows of some columns, or for the first.
+    `changes` has other values for the last rows of some columns, or for the first. With
+    `relabels`, rows that are added to an index of distinct texts get labels of their own.
     """
     given = changes or {}
 
@@ -171,6 +204,9 @@ def with_rows(
         if not (is_table or path in paths):
             return value
         frame = _renumbered(take_rows(value, rows), length_of(value), at_start)
+        if relabels and is_keyed_by_text(value):
+            made_up = [f"~{i:09}" for i in range(len(rows) - len(value))]
+            frame = frame.set_axis([*value.index, *made_up]).rename_axis(value.index.name)
         if not is_table:
             return _put(frame, given.get(path), at_start)
         if not given:
@@ -189,9 +225,16 @@ def with_rows(
     return map_arrays(change, arguments)
 
 
+def is_keyed_by_text(table: Any) -> bool:
+    is_pandas = hasattr(table, "iloc")
+    return is_pandas and table.index.inferred_type == "string" and table.index.is_unique
+
+
 def take_rows(table: Any, rows: np.ndarray) -> Any:
     if isinstance(table, list | tuple | range):
         return (tuple if isinstance(table, tuple) else list)(table[i] for i in rows.tolist())
+    if library_of(table) in ("jax", "jaxlib"):  # It would compile a gather for each size.
+        return table.__array_namespace__().asarray(np.asarray(table)[rows])
     if not hasattr(table, "iloc"):
         return (table.tocsr() if is_sparse(table) else table)[rows]
     return table.iloc[rows]
@@ -226,6 +269,8 @@ def _put(column: Any, values: Sequence[Any] | None, at_start: bool) -> Any:
             return _put_in_pandas(column, parts, order)
         case "xarray":
             return column.copy(data=_join([parts[0].values, values], order))
+        case "jax" | "jaxlib":
+            return column.__array_namespace__().asarray(_join(parts, order))
         case "numpy":
             return np.ma.concatenate(parts[::order]) if np.ma.isMA(column) else _join(parts, order)
     items = values.tolist() if isinstance(values, np.ndarray) else values

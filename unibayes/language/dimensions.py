@@ -32,7 +32,9 @@ def dim(name: str, labels_or_size: Any) -> None:
     elif int(labels_or_size) < 0:
         raise ModelError(f"The dimension {name!r} cannot have the size {labels_or_size}.")
     else:
-        recorder.add_dim(name, np.arange(*graph.as_shape(labels_or_size)))
+        (size,) = graph.as_shape(labels_or_size)
+        size = recorder.fitted.size_of(name, size) if recorder.fitted else size
+        recorder.add_dim(name, np.arange(size))
 
 
 def index(name: str, labels: Any) -> np.ndarray:

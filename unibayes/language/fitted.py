@@ -30,6 +30,9 @@ class Fitted:
     statistics: Mapping[str, Statistic] = field(default_factory=dict)
     unmoved: frozenset[str] = frozenset()
     """Dimensions that keep the new rows' own order, since other arrays follow it."""
+    per_level: Mapping[str, tuple[str, int]] = field(default_factory=dict)
+    """For an unlabelled dimension with a place for each level of a coded one: that, and how many
+    levels it has with the new ones. The function may have counted only those at hand."""
     is_trial: bool = False
     """Whether some rows are made up. They go unchecked, and their labels add no level."""
     least_levels: int = 0
@@ -41,6 +44,11 @@ class Fitted:
         """Whether these are the levels of a dimension whose fitted codes are in force."""
         moved = (x for dim, x in self.levels.items() if dim not in self.unmoved)
         return any(len(x) == len(labels) and begins_with(x, labels) for x in moved)
+
+    def size_of(self, dim: str, declared: int) -> int:
+        coded, size = self.per_level.get(dim, ("", 0))
+        is_coded = coded in self.levels and coded not in self.unmoved
+        return max(size, len(self.levels[coded])) if is_coded else declared
 
     def order(self, dim: str, labels: np.ndarray) -> np.ndarray:
         """A dimension's fitted labels in the fitted order, then those of `labels` that are new."""

@@ -15,6 +15,7 @@ from unibayes.graph.expr import require_room
 from unibayes.graph.indexing import guarding_indexes
 from unibayes.graph.row_index import tracking_rows
 from unibayes.language.call import Call
+from unibayes.language.captured import captured_data
 from unibayes.language.checks import check_expressions
 from unibayes.language.columns import Arguments, copied, repeatable
 from unibayes.language.fitted import Fitted
@@ -106,8 +107,6 @@ class Recorder:
             raise ModelError(f"The name {name!r} is already that of a {kind} in this model.")
 
     def add_dim(self, name: str, labels: np.ndarray) -> None:
-        if name == "summary":
-            raise ModelError("ArviZ cannot summarise a dimension named 'summary'. Rename it.")
         if name not in self.coords:
             self.claim(name)
             self.coords[name] = labels
@@ -185,7 +184,8 @@ def model(function: Callable[P, object]) -> Callable[P, Model]:
     @functools.wraps(function, updated=["__dict__"] * inspect.isfunction(function))
     def build(*args: Any, **kwargs: Any) -> Model:
         arguments = repeatable(signature.bind(*args, **kwargs).arguments)
-        call, recorder = Call(function, copied(arguments)), Recorder()
+        data = arguments if signature.parameters else captured_data(function)
+        call, recorder = Call(function, copied(data)), Recorder()
         try:
             return recorder.record(call, arguments).with_call(call)
         except Exception as error:

@@ -14,10 +14,12 @@ from unibayes.graph.arrays import as_array, require_finite
 from unibayes.graph.numbers import numbers_of
 from unibayes.language import checks
 from unibayes.language.dimensions import dim
-from unibayes.language.model import Data, Deterministic, Factor, Latent, Outcome
+from unibayes.language.model import Data, Deterministic, Factor, Latent, Outcome, default_dim
 from unibayes.language.observed_values import as_observed, with_weights
 from unibayes.language.recorder import Dims, Recorder, as_dims, current
 from unibayes.language.same_labels import as_text
+
+_FEWEST_TRACED = 12
 
 
 def latent(
@@ -44,6 +46,9 @@ def latent(
       sd[3] ~ HalfNormal(1)
     """
     recorder = current("latent")
+    if recorder.fitted is not None and shape is not None:
+        sizes = enumerate(graph.as_shape(shape))
+        shape = tuple(recorder.fitted.size_of(default_dim(name, axis), n) for axis, n in sizes)
     prior, whole = _shaped(recorder, name, prior, dims, shape)
     axes = recorder.name_axes(name, dims, whole)
     start = None if init is None else as_setting(f"The init of {name!r}", init, whole, prior)
@@ -174,10 +179,11 @@ def data(name: str, values: Value, *, dims: Dims = None) -> Expr:
 
 def _levels_of(recorder: Recorder, name: str, dist: Distribution, value: Value) -> str | None:
     """The dimension whose codes an outcome holds, if it holds any, and is fit to."""
+    if isinstance(dist, OrderedCategories) and value is not None and recorder.fitted is None:
+        _require_declared_order(recorder, name, dist, value)
     if id(value) not in recorder.codes:
         return None
     (levels, _), fitted = recorder.codes[id(value)], recorder.fitted
-    labels, _, is_declared, is_ordered = recorder.levels[levels]
     if fitted is not None and levels in fitted.levels and levels not in fitted.unmoved:
         codes = np.asarray(value)
         if len(new := recorder.coords[levels][codes[codes >= len(fitted.levels[levels])]]):
@@ -186,14 +192,35 @@ def _levels_of(recorder: Recorder, name: str, dist: Distribution, value: Value) 
                 f"so it has no probability. Declare every level with ub.dim({levels!r}, ...), and "
                 "fit again."
             )
-    is_sorted_text = labels.dtype.kind == "U" and not (is_declared or is_ordered)
-    if isinstance(dist, OrderedCategories) and is_sorted_text and len(labels) > 1 and not fitted:
-        raise DataError(
-            f"The outcome {name!r} is ordinal, but its levels are text in no declared order, which "
-            f"would be sorted as {' < '.join(labels[:6])}. Give their order with "
-            f"ub.dim({levels!r}, [...]) before ub.index, or pass an ordered categorical."
-        )
     return levels
+
+
+def _require_declared_order(
+    recorder: Recorder, name: str, law: OrderedCategories, value: Value
+) -> None:
+    coded, values = recorder.codes.get(id(value), [None])[0], as_array(_known(name, value), name)
+    nodes = graph.topological(law._expressions())
+    predictors = {x.detail.name for x in nodes if x.op == "constant"}
+    for levels, (labels, codes, is_declared, is_ordered) in recorder.levels.items():
+        if labels.dtype.kind != "U" or is_declared or is_ordered or len(labels) < 2:
+            continue
+        is_candidate = coded is None and levels not in predictors and len(labels) == law._count()
+        if levels == coded or (is_candidate and _follows(values.ravel(), codes, len(labels))):
+            raise DataError(
+                f"The outcome {name!r} is ordinal, but its levels are text in no declared order, "
+                f"which would be sorted as {' < '.join(labels[:6])}. Give their order with "
+                f"ub.dim({levels!r}, [...]) before ub.index, or pass an ordered categorical."
+            )
+
+
+def _follows(values: np.ndarray, codes: np.ndarray, count: int) -> bool:
+    """Whether values are these codes, perhaps reversed, blanked, or with rows left out."""
+    if len(values) == len(codes):
+        return any(((values == x) | np.isnan(values)).all() for x in (codes, count - 1 - codes))
+    # Other values are found among the codes by chance, unless they are most of them.
+    remaining = iter(codes.tolist())
+    is_most = len(values) >= max(_FEWEST_TRACED, 2 * len(codes) / 3)
+    return is_most and all(x in remaining for x in values.tolist())
 
 
 def as_setting(subject: str, value: Value, shape: Shape, prior: Distribution | None) -> np.ndarray:

@@ -1,5 +1,7 @@
 """A row's prediction does not depend on the other new rows or on their layout, or is refused."""
 
+import collections
+import dataclasses
 import json
 import pickle
 
@@ -71,6 +73,34 @@ def test_codes_mean_what_they_meant_in_the_fit(use):
     fit = fit_with(model(ARMS, y=np.zeros(6)), 4, b=b)
     for new in (["c"], ["b"], ["c", "b"], pd.Categorical(["c", "a", "b"], ["c", "b", "a"])):
         assert means(model(new), fit) == [{"a": 0, "b": 5, "c": 10}[x] for x in new]
+
+
+@pytest.mark.parametrize("by_dim", [False, True])
+def test_a_latent_that_counts_the_levels_at_hand_keeps_the_fitted_ones(by_dim):
+    def mean(g):
+        ub.dim("groups", len(set(g)))
+        size = {"dims": "groups"} if by_dim else {"shape": len(set(g))}
+        return ub.latent("b", dist.Normal(50, 1), **size)[ub.index("g", g)]
+
+    model = with_mean(mean)
+    fit = fit_with(model(ARMS, y=np.zeros(6)), 400, b=[0, 5, 10])
+    assert means(model(["c"]), fit) == [10]
+    result = ub.predict(model(["c", "aa", "b"]), fit, kind="mean", seed=1).posterior_predictive
+    assert result["y"].mean(("chain", "draw")).values == pytest.approx([10, 50, 5], abs=0.2)
+    assert json.loads(result.attrs["new_labels"]) == {"g": ["aa"]}
+
+
+@pytest.mark.parametrize(
+    ("code", "new"),
+    [
+        (lambda g: pd.factorize(g)[0], "cab"),
+        (lambda g: np.unique(g, return_inverse=True)[1], "bcd"),
+    ],
+)
+def test_codes_by_hand_into_a_latent_that_counts_them_are_refused(code, new):
+    model = with_mean(lambda g: ub.latent("b", WIDE, shape=len(set(g)))[code(np.array(g))])
+    with pytest.raises(ub.ModelError, match="depends on the other new rows"):
+        ub.predict(model(list(new)), fit_with(model(ARMS, y=np.zeros(6)), 4, b=[0, 5, 10]))
 
 
 def test_codes_survive_saving_pickling_and_fixing(tmp_path):
@@ -219,6 +249,8 @@ STATISTICS = {
     "factorize": lambda d: pd.factorize(d.g)[0],
     "trend": lambda d: np.arange(len(d)),
     "running sum": lambda d: d.x.cumsum(),
+    "rounded": lambda d: d.x - round(d.x.mean(), -1),
+    "first month": lambda d: (d.t + pd.Timedelta(days=45)).dt.month.pipe(lambda x: x - x.min()),
     "days since": lambda d: (d.t - d.t.min()).dt.days,
 }
 ROW_WISE = {
@@ -286,6 +318,96 @@ def test_a_statistic_is_found_where_a_plain_copy_would_hide_it(column, old, new)
     model = slope_on(column)
     with pytest.raises(ub.ModelError, match="depends on the other new rows"):
         ub.predict(model(new), fit_with(model(old, y=np.zeros(4)), 4, b=2))
+
+
+@dataclasses.dataclass(frozen=True, slots=True)
+class Slotted:
+    x: object
+
+
+class Plain:
+    def __init__(self, x):
+        self.x = x
+
+
+HOLDERS = {
+    "slots": (Slotted, lambda d: d.x),
+    "object": (Plain, lambda d: d.x),
+    "ordered dict": (lambda x: collections.OrderedDict(x=x), lambda d: d["x"]),
+    "dicts": (lambda x: [{"x": v, "g": "a"} for v in x], lambda d: [r["x"] for r in d]),
+    "tuples": (lambda x: [("a", v) for v in x], lambda d: [r[1] for r in d]),
+    "objects": (lambda x: list(map(Slotted, x)), lambda d: [r.x for r in d]),
+    "arrays": (lambda x: list(np.c_[x, x]), lambda d: [r[0] for r in d]),
+    "text": (lambda x: list(map(str, x)), lambda d: list(map(float, d))),
+}
+
+
+@pytest.mark.parametrize("holder", HOLDERS)
+def test_a_statistic_is_found_in_objects_and_in_lists_of_records(holder):
+    hold, read = HOLDERS[holder]
+    old, new = hold(np.array([1.5, 2, 6])), hold(np.array([4.5]))
+
+    def on(column):
+        return ub.model(
+            lambda d, y=None: ub.observe("y", dist.Normal(ub.latent("b", WIDE) * column(d), 1), y)
+        )
+
+    centred, plain = on(lambda d: read(d) - np.mean(read(d))), slope_on(read)
+    assert means(plain(new), fit_with(plain(old, y=np.zeros(3)), 4, b=2)) == [9]
+    with pytest.raises(ub.ModelError, match="depends on the other new rows"):
+        ub.predict(centred(new), fit_with(centred(old, y=np.zeros(3)), 4, b=2))
+
+
+def test_a_function_with_no_parameters_is_judged_by_the_data_that_it_reads():
+    def model(x, y=None, centre=np.mean):
+        x = np.array(x)
+        return ub.model(
+            lambda: ub.observe("y", dist.Normal(ub.latent("b", WIDE) * (x - centre(x)), 1), y)
+        )()
+
+    fit = fit_with(model([1.0, 3], [0, 0]), 4, b=2)
+    assert means(model([1.0, 3]), fit) == [-2, 2]
+    assert means(model([5.0], centre=lambda x: 2), fit) == [6]
+    with pytest.raises(ub.ModelError, match="through x"):
+        ub.predict(model([5.0]), fit)
+
+
+def test_a_statistic_is_found_in_a_deterministic_of_the_rows():
+    @ub.model
+    def model(x, centre, y=None):
+        mu = ub.latent("b", WIDE) * x
+        ub.deterministic("share", mu / mu.sum())
+        ub.deterministic("centred", mu - centre(x))
+        ub.observe("y", dist.Normal(mu, 1), y)
+
+    fit, new = fit_with(model(np.arange(3.0), np.mean, np.zeros(3)), 4, b=2), np.array([1.0, 3])
+    assert predicted(model(new, lambda x: 1), fit, "share")[0, 0].tolist() == [0.25, 0.75]
+    with pytest.raises(ub.ModelError, match="What 'centred' is"):
+        ub.predict(model(new, np.mean), fit)
+
+
+def test_a_statistic_is_found_in_a_table_that_is_looked_up():
+    model = slope_on(
+        lambda rows, units: rows.merge(units.assign(u=units.u - units.u.mean()), "left").u.values
+    )
+    rows, units = pd.DataFrame({"g": ARMS}), pd.DataFrame({"g": list("abc"), "u": [1.0, 2, 6]})
+    fit = fit_with(model(rows, units, y=np.zeros(6)), 4, b=1)
+    assert means(model(rows[2:3], units), fit) == [3]
+    with pytest.raises(ub.ModelError, match=r"through args\[1\]"):
+        ub.predict(model(rows[2:3], units[1:]), fit)
+
+    plain, centred = (slope_on(lambda g, u, k=k: (u - k * u.mean())[g].values) for k in (0, 1))
+    u = units.set_index("g").u
+    fit = fit_with(plain(ARMS, u, y=np.zeros(6)), 4, b=1)
+    assert means(plain(["c", "c"], u[2:]), fit) == [6, 6]
+    with pytest.raises(ub.ModelError, match="depends on the other new rows"):
+        ub.predict(centred(["c", "c"], u[2:]), fit)
+
+
+def test_the_mean_of_a_reference_group_is_found_wherever_its_rows_lie():
+    model = slope_on(lambda d: d.x - d.x[d.g == "a"].mean())
+    with pytest.raises(ub.ModelError, match=r"\['x'\]"):
+        ub.predict(model(TABLE.iloc[[5, 1, 2]]), fit_with(model(TABLE, y=np.zeros(8)), 4, b=2))
 
 
 def test_the_refusal_names_the_column():

@@ -131,6 +131,10 @@ class Matching:
             return None
         levels = rows.recalled.fitted.levels
         is_by_level = any(len(levels.get(x, ())) == fitted > new for x in axis.reach.indexes)
+        if coded := rows.recalled.fitted.per_level.get(axis.dim):
+            is_by_level = True
+            if unseen := as_text(self._model.coords[coded[0]][fitted:]):
+                self.new_labels[coded[0]] = unseen
         if fitted != new and not (axis.is_named or is_by_level):
             raise axis.refusal(
                 f"it has {new} elements where the fit has {fitted}, and no labels. Give it a "

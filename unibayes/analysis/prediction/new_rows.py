@@ -25,10 +25,13 @@ class NewRows:
             is_one_row = path in self.known and isinstance(value, numbers.Real | str)
             return np.array([value]) if is_one_row else value
 
+        sizes = {x.shape[0] for x in self.model.outcomes if x.shape}
         arguments = map_arrays(as_column, recalled.arguments)
+        for name, value in arguments.items():
+            if _is_matrix(value, sizes) and recalled.inputs.changed(columns_of({name: value})):
+                arguments[name] = np.array(value)
         columns = columns_of(arguments)
         self.changed = recalled.inputs.changed(columns)
-        sizes = {x.shape[0] for x in self.model.outcomes if x.shape}
         self._sideways = {
             path
             for path, x in columns.items()
@@ -86,3 +89,13 @@ class NewRows:
     def begins_as_fitted(self, path: str) -> bool:
         """Whether a column's first row is the fitted one's."""
         return path in self.known and self.known[path].first == checksum(self.columns[path], 1)
+
+
+def _is_matrix(value: Any, sizes: set[int]) -> bool:
+    """Whether it is an array for each row, or a list for each column, and so lies the wrong way."""
+    if type(value) is not list or not value or type(value[0]) not in (list, np.ndarray):
+        return False
+    if (matrix := values_of(value)).ndim != 2 or matrix.dtype.kind not in "biuf":
+        return False
+    is_along = [size in sizes for size in matrix.shape]
+    return is_along == ([False, True] if type(value[0]) is list else [True, False])

@@ -6,7 +6,7 @@ group may be. Such a dimension keeps its own order, which is right if its codes 
 """
 
 import dataclasses
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 
@@ -22,7 +22,7 @@ from unibayes.language import Deterministic, Model, Outcome
 from unibayes.language.columns import Arguments, columns_of, length_of, values_of
 from unibayes.language.fitted import Fitted, joined, require_unambiguous
 from unibayes.language.model import Unfinished
-from unibayes.language.same_labels import UNSEEN, as_text, begins_with, find
+from unibayes.language.same_labels import UNSEEN, as_text, begins_with, find, is_counting
 from unibayes.passes.call_again import call_again, stale_statistic
 from unibayes.results import Fit
 from unibayes.results.inputs import Inputs, read_inputs, stored_statistics
@@ -44,7 +44,12 @@ class Recalled:
         """The model of made-up arguments. With `holds_levels`, a made-up label is a known one."""
         moved = self.model.levels.keys() - self.fitted.unmoved if holds_levels else ()
         levels = {dim: self.model.coords[dim] for dim in moved}
-        return attempt(self.model, Fitted(levels, self.fitted.statistics, is_trial=True), arguments)
+        return attempt(self.model, self.with_levels(levels), arguments)
+
+    def with_levels(self, levels: Mapping[str, np.ndarray]) -> Fitted:
+        """What a trial is told, if these are to be its levels."""
+        known = self.fitted
+        return Fitted(levels, known.statistics, per_level=known.per_level, is_trial=True)
 
     def baseline(self) -> Baseline:
         return Baseline(self.model, self.fit, predicted_sites(self.model))
@@ -59,6 +64,8 @@ def recall(model: Model, fit: Fit) -> Recalled:
     fitted = Fitted(
         inputs.levels if inputs.is_recorded else _stored_labels(fit), stored_statistics(fit)
     )
+    if not isinstance(model, Unfinished):
+        fitted = dataclasses.replace(fitted, per_level=_sized_by_levels(model, fit, fitted))
     given = model.call.arguments if model.call else {}
     recalled = Recalled(model, fit, inputs, fitted, as_fitted(given, inputs))
     if isinstance(model, Unfinished):
@@ -79,6 +86,25 @@ def _stored_labels(fit: Fit) -> dict[str, np.ndarray]:
     groups = [results.group(fit, name) for name in _LABELLED_GROUPS if results.has_group(fit, name)]
     labels = {dim: x.variables[dim].values for x in groups for dim in x.dims if dim in x.variables}
     return {dim: x.astype(str) if x.dtype == object else x for dim, x in labels.items()}
+
+
+def _sized_by_levels(model: Model, fit: Fit, fitted: Fitted) -> dict[str, tuple[str, int]]:
+    """The unlabelled dimensions that codes index, and that are as long as their levels are many."""
+    axes = [
+        (latent, axis, dim)
+        for latent in (model.latents if model.levels else ())
+        for axis, dim in enumerate(latent.dims)
+        if dim not in model.levels and is_counting(model.coords[dim])
+    ]
+    if not axes:
+        return {}
+    use, stored, found = AxisUse(model), results.group(fit, "posterior").sizes, {}
+    for latent, axis, dim in axes:
+        if len(coded := use.of(latent, axis).indexes & model.levels.keys()) == 1:
+            own, old = model.coords[name := coded.pop()], fitted.levels.get(name, np.empty(0))
+            if (latent.shape[axis], stored.get(dim)) == (len(own), len(old)):
+                found[dim] = name, len(fitted.order(name, own))
+    return found
 
 
 def _moved(model: Model, fitted: Fitted) -> list[str]:
@@ -253,7 +279,7 @@ def _require_new_levels_apart(recalled: Recalled) -> None:
         is_numeric = levels[dim].dtype.kind in "bif"
         made_up = np.array([levels[dim].max() + 1] if is_numeric else ["~"])
         more = levels | {dim: joined(dim, joined(dim, fitted.levels[dim], made_up), new)}
-        other = attempt(model, Fitted(more, fitted.statistics, is_trial=True), recalled.arguments)
+        other = attempt(model, recalled.with_levels(more), recalled.arguments)
         if other is not None and (changed := recalled.baseline().changed_in(other)):
             raise DataError(
                 f"The level {as_text(new)[0]!r} of {dim!r} was not in the fit, and {changed[0]!r} "

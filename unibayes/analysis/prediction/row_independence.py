@@ -13,7 +13,7 @@ import numpy as np
 
 from unibayes.analysis.prediction.new_rows import NewRows
 from unibayes.analysis.prediction.recall import predicted_sites
-from unibayes.analysis.prediction.table_trials import TableTrials, grown_axes, grown_outcomes
+from unibayes.analysis.prediction.table_trials import TableTrials, Trial, grown_axes, grown_outcomes
 from unibayes.analysis.prediction.trials import Baseline, Outputs
 from unibayes.dist import Markov
 from unibayes.errors import ModelError
@@ -33,7 +33,7 @@ def require_independent(rows: NewRows, *, with_values: bool = False) -> None:
     _require_fitted_starts(rows)
     if rows.model.call is None:
         _require_no_statistic_in_graph(rows)
-    elif rows.changed and (rows.recalled.inputs.is_recorded or not rows.history.is_unchanged):
+    elif rows.changed and (rows.known.keys() & rows.columns or not rows.history.is_unchanged):
         for table in tables_of(rows.columns):
             lengths = {path: rows.known[path].length for path in table if path in rows.known}
             # Columns whose lengths differed in the fit now have one length by chance.
@@ -77,7 +77,9 @@ def _require_no_statistic_in_graph(rows: NewRows) -> None:
 def _require_rows_apart(table: TableTrials) -> None:
     rows = table.rows
     if table.is_looked_up:
+        _require_entries_apart(table)
         return
+    near: list[Trial] = []
     for is_above in (True, False):
         at_start = not (is_above or _is_series(table))
         paths = [path for path in table.paths if not rows.is_forecast(path)]
@@ -88,8 +90,57 @@ def _require_rows_apart(table: TableTrials) -> None:
             paths = suspects = [path for path in paths if not rows.begins_as_fitted(path)]
         for copies, model in table.changing(paths, is_above=is_above, at_start=at_start):
             _judge(table, copies, model, None if suspects == table.paths else suspects)
-    for path in sorted(table.unchangeable & rows.changed):
+            near.append((copies, model))
+    is_plain = near and not (_is_series(table) or table.baseline().ode_tolerance)
+    if is_plain and (far := table.far(near[0][0])):
+        _judge(table, *far, list(chain(*far[0].changed)))
+    is_hand_coded = is_plain and any(_counts_labels(rows.model, model) for _, model in near)
+    is_hand_coded = is_hand_coded and not _is_random(rows, table.baseline())
+    for path in sorted(rows.changed & ({*table.paths} if is_hand_coded else table.unchangeable)):
+        if is_hand_coded and distinct_checksum(rows.columns[path]) is not None:
+            _require_any_order(table, near[0][0], path)
         _require_labels_apart(table, path)
+
+
+def _require_entries_apart(table: TableTrials) -> None:
+    """In a table that rows look values up in, entries under other keys must change nothing."""
+    rows = table.rows
+    keys = [x for x in table.paths if x in rows.known and rows.known[x].distinct is not None]
+    trial = table.far(Copies(table.paths, distinct=keys))
+    is_alike = trial and not grown_outcomes(rows.model, trial[1])
+    changed = table.baseline().changed_in(trial[1]) if trial and is_alike else []
+    if changed and not _is_random(rows, table.baseline()):
+        raise _refusal(changed[0], table.paths[0].partition("['")[0], rows.model, False)
+
+
+def _counts_labels(model: Model, longer: Model) -> bool:
+    """Whether a made-up label gave a latent another element, which has no label to match it by."""
+    per_row = grown_axes(model, longer)
+    return any(
+        len(longer.coords.get(dim, ())) > len(model.coords[dim]) and is_counting(model.coords[dim])
+        for latent in model.latents
+        for axis, dim in enumerate(latent.dims)
+        if (latent.name, axis) not in per_row and dim not in {*model.levels, *model.implied_labels}
+    )
+
+
+def _require_any_order(table: TableTrials, copies: Copies, path: str) -> None:
+    """Refuse codes that follow the order in which labels appear, as those of `pd.factorize` do."""
+    rows, baseline, labels = table.rows, table.baseline(), values_of(table.rows.columns[path])
+    # Repeats make the first label the commonest, so that a change of its code shows in any order.
+    order = np.r_[0 : table.size, np.zeros(table.size, int)]
+    turned = order[np.argsort(labels[order] == labels[0], kind="stable")]
+    first, last = (rows.trial(with_rows(rows.arguments, copies.table, x)) for x in (order, turned))
+    if first is None or last is None or rows.growing:
+        return
+    others = baseline.outputs_of(last)
+    for site, arrays in baseline.outputs_of(first).items():
+        for a, b in zip(arrays, others[site], strict=False):
+            is_by_row = a.shape == b.shape and a.shape[1:2] == order.shape
+            if is_by_row and not np.allclose(
+                np.sort(a, 1), np.sort(b, 1), 0, baseline.tolerance(a), True
+            ):
+                raise _refusal(site, path, rows.model, False)
 
 
 def _judge(table: TableTrials, copies: Copies, longer: Model, suspects: list[str] | None) -> None:
@@ -150,7 +201,7 @@ def _is_random(rows: NewRows, baseline: Baseline) -> bool:
 def _only_sorts(table: TableTrials, baseline: Baseline, copies: Copies) -> bool:
     """Whether the function moves the rows, and gives each the value that it had elsewhere."""
     paths = [*chain(*copies.changed), *copies.distinct]
-    distinct = dataclasses.replace(copies, changed=(), distinct=paths, is_above=True)
+    distinct = dataclasses.replace(copies, changed=(), distinct=paths, is_above=True, is_far=False)
     models = [table.call(dataclasses.replace(distinct, is_above=x)) for x in (True, False)]
     if None in models:
         return False

@@ -7,13 +7,14 @@ from functools import cached_property
 
 import numpy as np
 
-from unibayes import results
+from unibayes import graph, results
 from unibayes.analysis.prediction.new_rows import NewRows
 from unibayes.analysis.prediction.recall import predicted_sites
 from unibayes.analysis.prediction.trials import Baseline
-from unibayes.language import Model
+from unibayes.graph.axes import Action, flow
+from unibayes.language import Deterministic, Model, Outcome
 from unibayes.language.changed_copies import Copies
-from unibayes.language.columns import Arguments, length_of, values_of
+from unibayes.language.columns import Arguments, is_keyed_by_text, length_of, values_of
 from unibayes.language.same_labels import UNSEEN, begins_with, find, is_counting
 
 _MOST_CALLS = 24
@@ -45,6 +46,7 @@ class TableTrials:
         # Its keys are in another table, which has the outcome's rows.
         keys = [known[x] for x in self.rows.columns if x in known and known[x].distinct is not None]
         is_keyed = any(known[x].distinct is not None for x in self.paths if x in known)
+        is_keyed |= is_keyed_by_text(self.rows.columns[self.paths[0]])
         return is_keyed and any(x.length > max(lengths) and (x.length,) in fitted for x in keys)
 
     def changing(self, paths: list[str], *, is_above: bool, at_start: bool) -> list[Trial]:
@@ -63,6 +65,24 @@ class TableTrials:
         # It may refuse equal values, as quantile bins do.
         copies = Copies(self.paths, (), is_above, at_start, distinct=paths)
         return [(copies, model)] if paths and (model := self.call(copies)) else []
+
+    def far(self, near: Copies) -> Trial | None:
+        """A trial like one that built, with far values in the new columns that take them."""
+        rows, shapes = self.rows, [x.shape for x in self.rows.model.latents]
+        paths = [
+            path
+            for path in near.table
+            if path in rows.changed and path not in near.distinct and not rows.is_forecast(path)
+            if not (path in rows.known and rows.known[path].groups)
+        ]
+        kinds = {path: values_of(rows.columns[path]).dtype.kind for path in paths}
+        # Whole numbers may be codes, which have no far values.
+        for some in dict.fromkeys(tuple(x for x in paths if kinds[x] in k) for k in ("ifM", "fM")):
+            copies = dataclasses.replace(near, changed=[[x] for x in some], is_far=True)
+            model = self.call(copies) if some or near.distinct else None
+            if model and (rows.growing or [x.shape for x in model.latents] == shapes):
+                return copies, model
+        return None
 
     def of(self, plain: Copies, paths: Sequence[str]) -> list[Trial]:
         """Trials that change all these columns between them, as far as the function allows."""
@@ -103,7 +123,7 @@ class TableTrials:
         growing = {name for name, _ in grown_axes(model, longer or model)}
         drawn = frozenset(growing | self._with_new_labels | {*self.rows.resample})
         if drawn not in self._baselines:
-            sites = [*predicted_sites(model), *(x for x in model.latents if x.name in drawn)]
+            sites = [*_row_sites(model), *(x for x in model.latents if x.name in drawn)]
             self._baselines[drawn] = Baseline(model, fit, sites, values=self._with_values)
         return self._baselines[drawn]
 
@@ -130,9 +150,32 @@ class TableTrials:
         return None
 
 
+def _row_sites(model: Model) -> list[Outcome | Deterministic]:
+    """What is predicted, with each deterministic of the rows that does not pool unknowns over them.
+
+    One that does, such as a row's share of the total, is meant to depend on the other rows.
+    """
+    lengths = {x.shape[0] for x in model.outcomes if x.shape}
+
+    def pools(site: Deterministic) -> bool:
+        return any(
+            flow(node, operand, arg.shape.index(site.shape[0]))[0] is not Action.KEEPS
+            for node in graph.topological([site.value])
+            for operand, arg in enumerate(node.args)
+            if not arg.is_known and site.shape[0] in arg.shape and arg.op != "variable"
+        )
+
+    of_rows = [x for x in model.deterministics if x.shape and x.shape[0] in lengths]
+    return [*predicted_sites(model), *(x for x in of_rows if not pools(x))]
+
+
 def grown_outcomes(model: Model, longer: Model) -> set[str]:
     sizes = {x.name: np.prod(x.shape) for x in predicted_sites(model)}
-    return {x.name for x in predicted_sites(longer) if np.prod(x.shape) > sizes.get(x.name, np.inf)}
+    grown = {
+        x.name for x in predicted_sites(longer) if np.prod(x.shape) > sizes.get(x.name, np.inf)
+    }
+    rows = {x.shape[:1] for x in longer.outcomes if x.name in grown}
+    return grown | {x.name for x in longer.deterministics if x.shape[:1] in rows}
 
 
 def grown_axes(model: Model, longer: Model) -> set[tuple[str, int]]:
