@@ -68,8 +68,8 @@ class Transformed(Distribution):
                 "and `scale`, or write the density with dist.Custom."
             )
         whole = self.d._interval("bounds")
-        low, high = numbers_of(whole.lower), numbers_of(whole.upper)
-        low, high = -INF if low is None else low.min(), INF if high is None else high.max()
+        lower, upper = numbers_of(whole.lower), numbers_of(whole.upper)
+        low, high = -INF if lower is None else lower.min(), INF if upper is None else upper.max()
         u = np.linspace(-3, 3, 13)
         if np.isfinite(low):
             z = low + (np.exp(u) if np.isinf(high) else (high - low) * m.sigmoid(u))
@@ -116,12 +116,9 @@ class Transformed(Distribution):
             return -m.log(self.scale)
         y = self._y(x)
         node = graph.variable("y", np.shape(y))
-        slope = graph.gradient(as_expr(self.inverse(node)), [node])
-        (slope,) = (
-            graph.substitute(slope, {node: y})
-            if isinstance(y, Expr)
-            else graph.evaluate(slope, {node: y})
-        )
+        slopes = graph.gradient(as_expr(self.inverse(node)), [node])
+        at: Value = graph.substitute if isinstance(y, Expr) else graph.evaluate
+        (slope,) = at(slopes, {node: y})
         return m.log(m.abs(slope)) - m.log(self.scale)
 
     # The distribution

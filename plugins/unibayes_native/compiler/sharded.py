@@ -43,9 +43,10 @@ class Sharded:
 
     def __call__(self, x: np.ndarray) -> np.ndarray:
         with np.errstate(invalid="ignore"):
-            return sum(shard(x) for shard in self._shards) / len(self._shards)
+            return np.mean([shard(x) for shard in self._shards], 0)
 
     def _run(self, table: int, x: int, out: int) -> None:
+        ctypes.c_double.from_address(out).value = np.nan  # An error cannot leave a callback.
         if not hasattr(self._scratch, "tables"):
             self._scratch.tables = [shard.new_table() for shard in self._shards]
         tables, results = self._scratch.tables, np.empty((len(self._shards), self.output_size))

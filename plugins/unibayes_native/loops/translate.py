@@ -91,7 +91,8 @@ class _Call:
             case ast.While(test, body, []):
                 self._repeat(lambda: self._value(test), lambda: self._block(body))
             case ast.For(target, ast.Call(ast.Name() as over, bounds), body, []):
-                each = {range: self._over_range, lanes: self._over_lanes}[self._value(over)]
+                loops: dict[Any, Any] = {range: self._over_range, lanes: self._over_lanes}
+                each = loops[self._value(over)]
                 each(target, body, *(as_value(code, self._value(x), INT) for x in bounds))
             case ast.For(target, ast.Tuple(members), body, []):
                 self._breaks.append(code.label())

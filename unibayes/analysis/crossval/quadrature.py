@@ -49,7 +49,7 @@ class _Modes(NamedTuple):
 def log_integrals(f: Integrand, starts: Sequence[np.ndarray]) -> np.ndarray:
     """The log integrals. All of a unit's are NaN if its rules disagree, or it has two modes."""
     modes, other = (_modes(f, start) for start in starts)
-    offsets = np.vecdot(modes.axes, (other.z - modes.z)[..., None], axis=-2) / modes.scales
+    offsets = np.vecdot(modes.axes.mT, (other.z - modes.z)[..., None, :]) / modes.scales
     share = special.expit(other.value + other.log_volume - modes.value - modes.log_volume)
     is_single = ~(np.where(np.abs(offsets).max(-1) > _NEAR, share, 0).mean(0) > _TOLERANCE)
 
@@ -76,7 +76,7 @@ def _modes(f: Integrand, z: np.ndarray) -> _Modes:
             (hessian[..., 0], np.ones_like(hessian)) if is_scalar else np.linalg.eigh(hessian)
         )
         modes = _Modes(z, value, axes, (np.abs(curvatures) + 1e-12) ** -0.5)
-        pull = np.vecdot(axes, slope[..., None], axis=-2) * modes.scales
+        pull = np.vecdot(axes.mT, slope[..., None, :]) * modes.scales
         is_moving = (np.vecdot(pull, pull) > _LEAST_GAIN) & np.isfinite(value)
         has_gained = np.zeros_like(is_moving)
         for halvings in range(_MOST_HALVINGS):

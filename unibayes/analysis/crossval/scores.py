@@ -67,7 +67,8 @@ def average(log_p: np.ndarray, log_weights: np.ndarray | None, method: str) -> S
     if count == 1:  # There are no unknowns, so leaving a unit out changes nothing.
         return Scores.of(log_p[:, 0])
     if log_weights is None:
-        log_weights, k, is_tame = np.zeros(log_p.shape), np.full(len(log_p), -np.inf), True
+        log_weights, k = np.zeros(log_p.shape), np.full(len(log_p), -np.inf)
+        is_tame = np.full(len(log_p), True)
     else:
         log_weights, k, is_tame = _smoothed(log_weights)
     log_products = np.where(log_weights > -np.inf, log_weights + log_p, -np.inf)

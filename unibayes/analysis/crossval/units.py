@@ -141,7 +141,7 @@ def _factorized(values: Any, argument: str) -> tuple[np.ndarray, np.ndarray]:
     if (declared := labels.categories_of(values)) is not None:  # Its order may be that of time.
         places = {label: i for i, label in enumerate(labels.as_labels(declared, argument))}
         order = np.argsort([places[label] for label in distinct])
-        return np.argsort(order)[codes], labels.storable([distinct[i] for i in order], argument)
+        return np.argsort(order)[codes], labels.storable(distinct[order], argument)
     return np.asarray(codes), labels.storable(distinct, argument)
 
 

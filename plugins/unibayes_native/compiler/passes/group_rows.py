@@ -37,13 +37,14 @@ def in_group_columns(density: Expr) -> Expr:
             nodes = by_row(node.args[0])
             if all(map(_can_be_reordered, nodes)):
                 sums[len(node.args[0])].append((node, nodes))
-    new = {}
+    new: dict[Expr, Expr] = {}
     for members in sums.values():
         nodes = list(dict.fromkeys(x for _, some in members for x in some))
         codes = [x.args[1].detail.array for x in nodes if x.op == "take"]
         if codes and (plan := _best_plan(codes)).saved >= _FEWEST_SAVED:
             parts = [_on_rows(nodes, rows) for rows in _stacked(plan) if rows.size]
-            new |= {x: sum(part[x.args[0]].sum() for part in parts) for x, _ in members}
+            for x, _ in members:
+                new[x] = graph.as_expr(sum(part[x.args[0]].sum() for part in parts))
     return graph.substitute([density], new)[0]
 
 
