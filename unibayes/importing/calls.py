@@ -1,11 +1,14 @@
 """The public calls that import a model."""
 
 import functools
+import inspect
 from collections.abc import Callable, Iterable
 from typing import Any
 
 from unibayes.errors import ModelError, suggest
 from unibayes.language import Factor, Model, require_model
+from unibayes.language.call import Call
+from unibayes.language.columns import copied
 from unibayes.language.importers import IMPORTERS, Potential
 
 
@@ -47,7 +50,14 @@ def from_numpyro(function: Callable[..., object], /, *args: Any, **kwargs: Any) 
         raise ModelError(
             f"from_numpyro takes a model function and then its arguments, not {function!r}."
         )
-    return IMPORTERS.get("numpyro").convert(functools.partial(function, *args, **kwargs))
+    model = _from_numpyro(functools.partial(function, *args, **kwargs))
+    # `predict` imports it again with rows added, to find statistics of the new rows.
+    arguments = inspect.signature(function).bind(*args, **kwargs).arguments
+    return model.with_call(Call(function, copied(arguments), _from_numpyro))
+
+
+def _from_numpyro(source: functools.partial[object]) -> Model:
+    return IMPORTERS.get("numpyro").convert(source)
 
 
 def as_likelihood(model: Model, names: str | Iterable[str]) -> Model:
