@@ -21,14 +21,19 @@ _FEWEST_WITNESSES = 40  # So many agree with an element by chance once in 2 ** 4
 _NUMBERS_AT_ONCE = 2**23
 
 
-def annotations(model: Model, draws: Mapping[str, np.ndarray]) -> dict[str, dict[str, Any]]:
-    """For each latent: its elements that cannot move, and which remedies the library would take."""
+def annotations(
+    model: Model, draws: Mapping[str, np.ndarray], recovered: list[str]
+) -> dict[str, dict[str, Any]]:
+    """For each latent: its elements that cannot move, and which remedies the library would take.
+
+    The `recovered` latents were drawn exactly, so they cannot be stuck.
+    """
     found: dict[str, dict[str, Any]] = {}
     for latent in model.latents:
         attrs = found[latent.name] = {}
         constant = latent.prior.support.constant_elements(latent.prior.event_shape)
         x = draws[latent.name]
-        if latent.is_discrete and x.shape[1] >= FEWEST_DRAWS:
+        if latent.is_discrete and latent.name not in recovered and x.shape[1] >= FEWEST_DRAWS:
             is_still = (x == x[0, 0]).all((0, 1))
             is_settled = _settled(model, latent, x[0, 0], is_still)
             constant = [*constant, *map(tuple, np.argwhere(is_settled).tolist())]

@@ -62,7 +62,8 @@ def draws_group(model: Model, draws: Arrays, attrs: Mapping[str, Any]) -> Datase
         group.variables[site.name].attrs["role"] = "deterministic"
     for latent in (x for x in model.latents if x.is_auxiliary):
         group.variables[latent.name].attrs["role"] = "auxiliary"
-    for name, facts in annotations(model, values).items():
+    recovered = json.loads(attrs.get("recovered", "[]"))
+    for name, facts in annotations(model, values, recovered).items():
         group.variables[name].attrs.update(facts)
     return group
 

@@ -94,7 +94,7 @@ def _improve(node: Expr, rules: Rules, ranges: graph.Ranges) -> Expr | None:
             return better
     # A broadcast or a transpose of data is free as a view, and would cost memory as a copy.
     if node.is_known and node.op not in ("constant", "broadcast", "transpose", "scan"):
-        (value,) = graph.evaluate([node])
+        (value,) = graph.evaluate([node.args[0] / node.args[1] if node.op == "quotient" else node])
         if node.op in graph.LOGICAL and value.min() == value.max():
             return filled(value.min(), node.shape)
         return graph.constant(value)
