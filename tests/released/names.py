@@ -25,7 +25,7 @@ def _describe(name, value, seen):
         return [name]
     seen.add(id(value))
     if inspect.ismodule(value):
-        parts = (_describe(f"{name}.{x}", getattr(value, x), seen) for x in sorted(value.__all__))
+        parts = (_describe(f"{name}.{x}", getattr(value, x), seen) for x in _exports(value))
         return [name, *(line for part in parts for line in part)]
     if not inspect.isclass(value):
         return [name + _arguments(value)]
@@ -42,6 +42,14 @@ def _describe(name, value, seen):
     methods = [key + _arguments(x) for key, x in sorted(members.items())]
     is_plain = issubclass(value, BaseException) or getattr(value, "_is_protocol", False)
     return [name + ("" if is_plain else _arguments(value)), *(f"{name}.{x}" for x in methods)]
+
+
+def _exports(module):
+    """Its `__all__`, or else the public functions that it defines."""
+    own = (
+        x for x in vars(module).values() if inspect.isfunction(x) and inspect.getmodule(x) is module
+    )
+    return sorted(getattr(module, "__all__", [x.__name__ for x in own if x.__name__[0] != "_"]))
 
 
 def _arguments(value):
