@@ -14,7 +14,7 @@ import threadpoolctl
 
 from unibayes.engine import ONE_BLAS_THREAD, Context
 from unibayes_native.compiler import jit
-from unibayes_native.mcmc import jitted
+from unibayes_native.loops import entry
 from unibayes_native.target import Target
 
 
@@ -95,7 +95,7 @@ def test_an_interrupt_that_is_no_signal_ends_a_map():
 
 def compiling_locks():
     members = [x for x in vars(Target).values() if isinstance(x, functools.cached_property)]
-    return [jitted._LOCK, jit._LOCK, *(x.lock for x in members if hasattr(x, "lock"))]
+    return [entry._LOCK, jit._LOCK, *(x.lock for x in members if hasattr(x, "lock"))]
 
 
 @pytest.mark.skipif(not hasattr(os, "fork"), reason="it forks")
@@ -107,7 +107,7 @@ def test_a_fork_while_another_thread_compiles_leaves_the_child_able_to():
         with contextlib.ExitStack() as outer:
             for lock in compiling_locks()[2:]:
                 outer.enter_context(lock)
-            with jitted._LOCK, jit._LOCK:
+            with entry._LOCK, jit._LOCK:
                 is_compiling.set()
                 is_done.wait(0.2)
             is_done.wait(20)
