@@ -27,6 +27,20 @@ def test_a_slope_goes_through_every_term_and_the_link():
     np.testing.assert_allclose(ub.effects(f, fit, DATA, "x").draws["slope"], expected, rtol=2e-3)
 
 
+@pytest.mark.parametrize(
+    ("term", "x", "derivative"),
+    [
+        ("log1p(x)", np.r_[0, np.geomspace(100, 2e5, 29)], lambda x: 1 / (1 + x)),
+        ("log(x)", np.geomspace(1e-8, 1, 30), lambda x: 1 / x),
+        ("x", np.geomspace(1e-15, 1, 30), np.ones_like),
+    ],
+)
+def test_a_slope_of_values_of_many_sizes(term, x, derivative):
+    f, fit, b = fitted(f"y ~ {term}", data=DATA.assign(x=x))
+    found = ub.effects(f, fit, DATA.assign(x=x), "x").draws["slope"]
+    np.testing.assert_allclose(found, b[term] * derivative(x).mean(), rtol=2e-3)
+
+
 @pytest.mark.parametrize("held", [lambda d: d, lambda d: pl.DataFrame(d.to_dict("list"))])
 def test_contrasts_are_weighted_within_each_value_of_by(held):
     f, fit, b = fitted("y ~ a * x", weights="n")
@@ -103,6 +117,7 @@ def test_a_model_function_of_ones_own_with_a_new_group():
         ("x", "x", {"at": [1]}, "from 2 to 100 values"),
         ("a", "a", {"at": ["a0", "a9"]}, "'a9'"),
         ("n + I(n > 1)", "n", {}, "jumps where 'n' is 1"),
+        ("sqrt(n)", "n", {}, "'n' is .*infinitely steep"),
         ("log(w) + I(w > 2.5):b", "w", {}, "jumps where 'w' is 2.5,"),
         ("x + mi(gappy)", "x", {}, "what is drawn for 'gappy_missing'"),
     ],

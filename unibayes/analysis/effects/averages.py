@@ -18,7 +18,8 @@ from unibayes.errors import DataError, ModelError, UnsupportedError
 from unibayes.language import Model
 
 _STEP = 1e-4
-"""Of a central difference, in standard deviations of the predictor."""
+"""Of the first central difference, in standard deviations of the predictor."""
+_SHRINK, _MOST_SHRINKS, _TOLERANCE, _ROUNDING = 30, 8, 1e-3, 1e-14
 _NUMBERS_PER_CHUNK = 2**22
 _MOST_LEVELS = 100
 _CURVE_POINTS, _CURVE_ROWS = 41, 200
@@ -77,20 +78,38 @@ class Averages:
         return any(not np.array_equal(x, coords.get(dim, ())) for dim, x in model.coords.items())
 
     def slopes(self) -> Any:
-        x = self.x.to_numpy(float)
-        spread = x.std() or np.abs(x[0]) or 1.0
-        step = _STEP * (np.minimum(spread, x) if (x > 0).all() else np.full(len(x), spread))
-        # Beyond its range a predictor may have no square root, say.
-        bounds = (x.min(), x.max()) if np.ptp(x) else (-np.inf, np.inf)
-        low, middle, high = (np.clip(x + k * step, *bounds) for k in (-1, 0, 1))
-        total = 0.0
-        self._require_no_jump_between(x.min(), x.max())
-        for rows in self._chunks(np.arange(len(x))):
-            below, at, above = self._means(rows, [low[rows], middle[rows], high[rows]])
-            is_inner = (low < middle)[rows] & (middle < high)[rows]
-            self._require_no_jump_at(rows[is_inner], *(y[:, is_inner] for y in (below, at, above)))
-            total += self._sums(rows, (above - below) / (high - low)[rows, None])
+        self._require_no_jump_between(float(self.x.min()), float(self.x.max()))
+        chunks = self._chunks(np.arange(len(self.x)))
+        total = sum(self._sums(rows, self._derivatives(rows)) for rows in chunks)
         return self._framed({"slope": total}, "effect")
+
+    def _derivatives(self, rows: np.ndarray) -> np.ndarray:
+        """Each row's step shrinks until that changes nothing, as near the 0 of log1p(income)."""
+        whole = self.x.to_numpy(float)
+        x, spread = whole[rows], whole.std() or np.abs(whole[0]) or 1.0
+        # Beyond its range a predictor may have no square root, say.
+        bounds = (whole.min(), whole.max()) if np.ptp(whole) else (-np.inf, np.inf)
+
+        def differences(step: float) -> tuple[np.ndarray, np.ndarray]:
+            """The slopes, and for each row how much of them may be rounding."""
+            wide = np.maximum(step, 4 * np.spacing(np.abs(x)))
+            low, high = np.clip([x - wide, x + wide], *bounds)
+            below, above = self._means(rows, [low, high])
+            return (above - below) / (high - low)[:, None], _ROUNDING * _size(above) / (high - low)
+
+        step, is_open = _STEP * spread, np.ones(len(rows), bool)
+        slopes, _ = differences(step)
+        usual = np.median(_size(slopes))
+        for _ in range(_MOST_SHRINKS):
+            step /= _SHRINK
+            finer, rounding = differences(step)
+            is_open &= ~(_size(finer - slopes) <= _TOLERANCE * (_size(slopes) + usual) + rounding)
+            if not is_open.any():
+                return slopes
+            if (step < 100 * np.spacing(np.abs(x[is_open]))).any():
+                break
+            slopes[:, is_open] = finer[:, is_open]
+        raise self._jump(x[is_open][_size(slopes)[is_open].argmax()])
 
     def contrasts(self) -> Any:
         assert self.levels is not None
@@ -141,15 +160,24 @@ class Averages:
 
     def _means(self, rows: np.ndarray, settings: list[np.ndarray]) -> Iterator[np.ndarray]:
         """Of some rows under each setting of the predictor: by draw, row and category."""
+        if len(settings) > 1 and len(settings) * len(rows) <= self._rows_per_chunk:
+            # One prediction serves for all, unless it draws something, which they must share.
+            group = self.scenarios.predicted(np.tile(rows, len(settings)), np.concatenate(settings))
+            if not any(name in group for name in self._latents):
+                yield from np.split(self._means_in(group), len(settings), 1)
+                return
         first = None
         for values in settings:
             group = self.scenarios.predicted(rows, values)
             first = group if first is None else first
             self._require_same_draws(first, group)
-            means = group[self.scenarios.outcome.name]
-            if means.ndim > 3:
-                self._categories = [(x,) for x in means[means.dims[3]].values.tolist()]
-            yield means.values.reshape(-1, len(rows), len(self._categories))
+            yield self._means_in(group)
+
+    def _means_in(self, group: Any) -> np.ndarray:
+        means = group[self.scenarios.outcome.name]
+        if means.ndim > 3:
+            self._categories = [(x,) for x in means[means.dims[3]].values.tolist()]
+        return means.values.reshape(-1, means.shape[2], len(self._categories))
 
     def _sums(self, rows: np.ndarray, values: np.ndarray) -> np.ndarray:
         """These rows' part of each group's average, on a first axis."""
@@ -190,14 +218,6 @@ class Averages:
                     "Pass rows for which that is not needed, such as those with no missing value."
                 )
 
-    def _require_no_jump_at(self, rows: np.ndarray, below: Any, at: Any, above: Any) -> None:
-        """A jump lies in one half of a step, and is far steeper than a bend."""
-        halves = np.abs([at - below, above - at]).mean((1, 3))
-        usual = max(np.quantile(halves.min(0), 0.9), _STEP * np.ptp(at.mean(0))) if len(rows) else 0
-        is_jump = halves.max(0) - halves.min(0) > 100 * usual + 1e-9 * np.abs(at).mean((0, 2))
-        if is_jump.any():
-            raise self._jump(self.x[rows[is_jump][0]])
-
     def _require_no_jump_between(self, low: float, high: float) -> None:
         """Close in on the most uneven step of some rows' curves. Only a jump keeps its size."""
         rows, last = np.unique(np.linspace(0, len(self.x) - 1, _PROBED_ROWS).astype(int)), 0.0
@@ -215,6 +235,11 @@ class Averages:
 
     def _jump(self, x: float) -> DataError:
         return DataError(
-            f"The mean jumps where {self.scenarios.of!r} is {x:.4g}, so a slope would miss some of "
-            "its effect. Contrast some of its values with `at=`."
+            f"The mean jumps where {self.scenarios.of!r} is {x:.4g}, or is infinitely steep, so it "
+            "has no average slope. Contrast some of its values with `at=`."
         )
+
+
+def _size(values: np.ndarray) -> np.ndarray:
+    """For each row, the mean magnitude over draws and categories."""
+    return np.abs(values).mean((0, 2))
