@@ -5,6 +5,8 @@ right when the chance of being missing does not depend on the missing value, giv
 """
 
 import zlib
+from collections.abc import Mapping
+from typing import Any
 
 import numpy as np
 
@@ -12,13 +14,16 @@ from unibayes import graph
 from unibayes import math as m
 from unibayes.blocks import declaring
 from unibayes.blocks.declaring import counted_dim, declare, fitted, named, sd_prior, spread_of
+from unibayes.blocks.varying_effects import varying
 from unibayes.dist import Normal
 from unibayes.errors import DataError
 from unibayes.graph import Expr, Value
-from unibayes.language import dim, latent, observe
+from unibayes.language import dim, index, latent, observe
 
 
-def imputed(name: str, x: Value, *, given: Value = None) -> Expr:
+def imputed(
+    name: str, x: Value, *, given: Value = None, groups: Mapping[str, Any] | None = None
+) -> Expr:
     """A continuous predictor, with a latent in the place of each missing value.
 
     It declares the outcome `name`, and `<name>_missing`, `<name>_mean`, `<name>_slope` and
@@ -30,6 +35,7 @@ def imputed(name: str, x: Value, *, given: Value = None) -> Expr:
         given: predictors that it may depend on linearly: a column, a table, or a tuple of those
             and of what earlier calls returned. Pass all the others of the model: their
             coefficients are biased if they are related to `x` and left out.
+        groups: by name, each grouping's label for each row. The mean of `x` varies by them.
 
     >>> @ub.model
     ... def weights(age, weight):
@@ -62,6 +68,9 @@ def imputed(name: str, x: Value, *, given: Value = None) -> Expr:
         if isinstance(centred, np.ndarray):
             named(centred, f"{name}_predictors", given)
         mean = mean + centred @ slope
+    for key, labels in (groups or {}).items():
+        mean = mean + varying(f"{name}_{key}", labels, scale=spread)
+        _object_if_of_groups(name, values, key, index(f"{name}_{key}", labels))
     sd = declare(f"{name}_sd", None, sd_prior(spread))
     observe(name, Normal(mean, sd), named(values, name, x))
 
@@ -75,6 +84,17 @@ def imputed(name: str, x: Value, *, given: Value = None) -> Expr:
         return m.sum(missing) + values
     places = np.maximum(np.cumsum(np.isnan(values)) - 1, 0)
     return m.where(np.isnan(values), missing[places], named(np.nan_to_num(values), name))
+
+
+def _object_if_of_groups(name: str, values: np.ndarray, grouping: str, codes: np.ndarray) -> None:
+    """If x is the same throughout each group, its rows are no separate draws of it."""
+    pairs = np.column_stack([codes, values])[~np.isnan(values)]
+    if len(np.unique(pairs[:, 0])) == len(np.unique(pairs, axis=0)) < len(pairs):
+        declaring.object_to_fitting(
+            f"{name!r} has one value in each {grouping!r}, so it cannot be imputed row by row. "
+            "Fill each gap from its group's other rows. If whole groups lack it, write a model "
+            "function with ub.blocks.imputed(name, one_value_for_each_group)[codes]."
+        )
 
 
 def _predictors(name: str, given: Value, rows: int) -> tuple[Value, np.ndarray]:

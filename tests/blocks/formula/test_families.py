@@ -133,6 +133,7 @@ def test_other_parameters_take_formulas():
     [
         ("w | cens(1 - flag) ~ 1", {}),
         ("Surv(w, flag) ~ 1", {}),
+        ("Surv(w, event = flag + 1, type = 'right') ~ 1", {}),
         ("w | cens(side) ~ 1", {}),
         ("w ~ 1", {"upper": "until"}),
     ],

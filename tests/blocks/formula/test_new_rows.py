@@ -46,7 +46,7 @@ def assert_rows_stand_alone(f, fit, kind="mean", data=DATA):
         "s(x, by=a) + s(z, w, k=5) + s(n, bs='cc', k=2)",
         "gp(x, by=b, k=5) + gp(z, w, k=4) + s(x, by=w, k=3)",
         "(1 + x + a | g) + (z || b) + (1 | a/n)",
-        "mi(x) * b + mi(z)",
+        "mi(x) * b + mi(z) + (1 | g)",
         ". - g",
     ],
 )
@@ -109,6 +109,13 @@ def test_held_out_outcomes_of_one_label_are_scored_as_that_label():
     f = ub.formula("b ~ x", "bernoulli")
     fit, rows = prior_as_fit(f(DATA), draws=2), DATA[DATA.b == "b1"]
     np.testing.assert_allclose(means(f(rows), fit, "log_density"), np.log(means(f(rows), fit)))
+
+
+def test_new_dates_are_counted_from_the_first_fitted_one():
+    days = pd.date_range("2020-03-01 12:00:00.000000001", periods=42, tz="UTC")
+    data, f = DATA.assign(day=days), ub.formula("y ~ I((day - min(day)).dt.days)")
+    fit = prior_as_fit(f(data))
+    np.testing.assert_allclose(means(f(data[9:10]), fit), means(f(data), fit)[:, 9:10])
 
 
 def test_a_nested_label_is_the_same_however_it_is_stored():

@@ -6,7 +6,7 @@ import pytest
 from scipy.interpolate import BSpline
 
 import unibayes as ub
-from support.regressions import at_random, linear_predictor, table
+from support.regressions import at_random, evaluated, linear_predictor, table
 from unibayes import dist
 
 DATA = table(30).assign(flag=lambda d: d.z > -2, day=pd.date_range("2020-01-20", periods=30))
@@ -44,6 +44,15 @@ def assert_same_span(a, b):
         ),
         ('as.numeric(a %in% c("a0", "a2"))', DATA.a != "a1"),
         ("I(w %% 2)", DATA.w % 2),
+        ("I(flag + (x > 3))", 1 * DATA.flag + (DATA.x > 3)),
+        ("I(-flag - (x > 3))", -1 * DATA.flag - (DATA.x > 3)),
+        ("exp(flag)", np.exp(1.0 * DATA.flag)),
+        ("I(day.dt.year^3 * x)", 2020**3 * DATA.x),
+        ("pmax(x, w, 3)", DATA[["x", "w"]].max(axis=1).clip(3)),
+        ("I(x - mean(w, na.rm = TRUE))", DATA.x - DATA.w.mean()),
+        ("as.integer(z)", DATA.z.astype(int)),
+        ("as.numeric(day)", 18281 + np.arange(30)),
+        ("as.numeric(day - min(day))", np.arange(30)),
         ("day.dt.month", DATA.day.dt.month),
         ("np.log(w).clip(0, 1)", np.log(DATA.w).clip(0, 1)),
     ],
@@ -69,6 +78,10 @@ POWERS = np.vander(DATA.x, 4)
         ("poly(x, 3, raw = T)", POWERS),
         ("bs(x, knots = c(3))", np.column_stack([POWERS, (DATA.x - 3).clip(0) ** 3])),
         ("cut(w, c(0, 2, 4, 5))", dummies(np.digitize(DATA.w, [2, 4]))),
+        (
+            "cut(w, quantile(w, c(0, 0.5, 1)), c('low', 'high'), include.lowest = TRUE)",
+            dummies(DATA.w > DATA.w.median()),
+        ),
         ("as.factor(round(w))", dummies(DATA.w.round())),
         ("0 + flag", dummies(DATA.flag)),
         ("0 + x:flag", dummies(DATA.flag) * DATA[["x"]].to_numpy()),
@@ -111,6 +124,20 @@ def test_a_cyclic_basis_joins_the_ends_of_the_data():
     model = ub.formula("y ~ s(x, bs = 'cc')")(DATA)
     curve = linear_predictor(model, at_random(model))
     assert curve[DATA.x.argmin()] == pytest.approx(curve[DATA.x.argmax()])
+
+
+def test_a_smooth_by_a_number_is_0_where_that_is():
+    data = DATA.assign(w=DATA.w * DATA.flag)
+    model = ub.formula("y ~ s(x, by=w)")(data)
+    values = at_random(model)
+    np.testing.assert_allclose(linear_predictor(model, values)[~DATA.flag], values["Intercept"])
+
+
+def test_a_gap_is_imputed_from_its_own_group():
+    model = ub.formula("y ~ mi(x) + (1 | g)")(DATA.assign(x=DATA.x.mask(DATA.index == 3)))
+    values = at_random(model)
+    mean = evaluated(model, model.latent("x_missing").prior.loc, values)
+    assert mean == pytest.approx([values["x_mean"] + values["x_g_effect"][3]])
 
 
 def test_every_default_that_is_printed_can_be_replaced_by_its_name():

@@ -65,6 +65,12 @@ def test_names_and_labels_are_never_run(capsys):
     assert not capsys.readouterr().out
 
 
+@pytest.mark.parametrize("name", ["Intercept", "a_contrast", "a_level"])
+def test_a_column_may_have_a_name_that_the_formula_needs(name):
+    model = ub.formula(f"y ~ {name} + a")(DATA.rename(columns={"x": name}))
+    assert density(model) == density(ub.formula("y ~ x + a")(DATA))
+
+
 def test_a_grouping_may_be_a_predictor_too():
     model = ub.formula("y ~ n + (1 | n)")(DATA)
     assert model.latent("n").shape == ()
@@ -121,6 +127,9 @@ def test_a_missing_outcome_keeps_its_row(outcome, family):
         ("log(z) ~ x", {}, r"log\(z\) is nan in row 0, where 'z' is -"),
         ("I(gappy > 3) ~ x", {"family": "bernoulli"}, "is False in row 1, where 'gappy' is nan"),
         ("Surv(w, n) ~ x", {"family": "weibull"}, "'n' is 2 in row 2, which is no mark"),
+        ("Surv(w, flag, type='left') ~ x", {"family": "weibull"}, r"cens\(c, y2\)"),
+        ("y ~ exp(x, z)", {}, "cannot be computed"),
+        ("y ~ mi(I(n * gappy)) + (1 | n)", {}, "one value in each 'n"),
         ("y ~ x", {"link": "probit"}, "no link 'probit'"),
         ("y ~ (1 | g)", {"priors": {"g_effect": dist.Normal(0, 1)}}, "prior for 'g_effect'"),
         ("y ~ a:s(x)", {}, r"s\(x, by=g\)"),

@@ -1,11 +1,10 @@
 """Compute a formula's variables, so that new rows are treated as the fitted ones were.
 
 Code sees the table's columns as pandas Series, NumPy as `np`, and the functions of functions.py.
-Every call that turns a column into one number, as `x.mean()` does, is frozen.
+Every call that turns a column into one number or date, as `x.mean()` does, is frozen.
 """
 
 import ast
-import copy
 import functools
 import itertools
 from collections.abc import Callable
@@ -15,23 +14,24 @@ import numpy as np
 import pandas as pd
 
 from unibayes.blocks.declaring import fitted
-from unibayes.blocks.formula.functions import FUNCTIONS, WITH_MEMORY
+from unibayes.blocks.formula.functions import FUNCTIONS, WITH_MEMORY, Freeze, for_arithmetic
 from unibayes.blocks.formula.table import Table
 from unibayes.blocks.formula.variable import Variable, unaliased
 from unibayes.errors import ModelError, UnibayesError, suggest
 
 _CONSTANTS = {"np": np, "pi": np.pi, "inf": np.inf, "Inf": np.inf, "float": float, "int": int}
 _CONSTANTS |= {"str": str, "TRUE": True, "FALSE": False}
-_LOGIC: dict[str, Callable[..., Any]] = {
+_OPERATIONS: dict[str, Callable[..., Any]] = {
     "And": lambda *values: functools.reduce(np.logical_and, values),
     "Or": lambda *values: functools.reduce(np.logical_or, values),
     "Not": np.logical_not,
     "In": lambda x, values: pd.Series(x).isin(np.ravel(values)),
+    "Operand": for_arithmetic,
 }
 _REMEDIES = {
     **dict.fromkeys(("s", "gp", "mi", "offset"), "It must stand alone as a term, not inside code."),
     **dict.fromkeys(("te", "t2", "ti"), "For a surface, write s(x, z) or gp(x, z)."),
-    "interaction": "Write a:b.",
+    "interaction": "Write a * b, or (1 | a:b) for a grouping.",
     "mo": "Write C(x), which gives each level its own coefficient.",
 }
 
@@ -39,14 +39,14 @@ _REMEDIES = {
 def columns_in(variable: Variable, table: Table) -> list[str]:
     """The names of the columns that a variable reads, whether or not the table has them."""
     reader = _Reader(table)
-    reader.visit(copy.deepcopy(variable.tree))
+    reader.read(variable)
     return list(reader.columns)
 
 
 def evaluate(variable: Variable, table: Table, name: str) -> Any:
     """A variable's value for each row. Its statistics are frozen under names made from `name`."""
     reader, counter = _Reader(table), itertools.count(1)
-    tree = reader.visit(copy.deepcopy(variable.tree))
+    tree = reader.read(variable)
     if list(reader.columns) == [whole := unaliased(variable.code)]:
         return table[whole]
 
@@ -57,10 +57,13 @@ def evaluate(variable: Variable, table: Table, name: str) -> Any:
         if function in WITH_MEMORY.values():
             return function(freeze, *args, **options)
         value = function(*args, **options)
+        if isinstance(value, pd.Timestamp | pd.Timedelta):
+            return _frozen_time(value, freeze)
         return freeze(value)[()] if isinstance(value, int | float | np.number) else value
 
     columns = [_for_code(table[x]) for x in reader.columns]
-    scope = {"__builtins__": {}, "_call": call, "_columns": columns, "_known": FUNCTIONS | _LOGIC}
+    known = FUNCTIONS | _OPERATIONS
+    scope = {"__builtins__": {}, "_call": call, "_columns": columns, "_known": known}
     code = compile(ast.fix_missing_locations(ast.Expression(tree)), "<formula>", "eval")
     try:
         with np.errstate(all="ignore"):
@@ -72,9 +75,14 @@ def evaluate(variable: Variable, table: Table, name: str) -> Any:
 
 
 def _for_code(values: pd.Series) -> pd.Series:
-    """Whole numbers as floats, whose powers neither overflow nor fail."""
-    is_exact = values.dtype.kind == "i" and np.abs(np.asarray(values)).max() <= 2**53
-    return values.astype(float) if is_exact else values
+    """Truth values stay so until arithmetic meets them, since they may be labels or masks."""
+    return values if values.dtype.kind == "b" else for_arithmetic(values)
+
+
+def _frozen_time(time: Any, freeze: Freeze) -> Any:
+    """One float cannot hold a date to the nanosecond, but two can."""
+    seconds, rest = map(int, freeze(divmod(time.value, 10**9)))
+    return time + pd.Timedelta(seconds * 10**9 + rest - time.value)
 
 
 class _Reader(ast.NodeTransformer):
@@ -83,6 +91,10 @@ class _Reader(ast.NodeTransformer):
     def __init__(self, table: Table) -> None:
         self._table, self._reads = table, 0
         self.columns: dict[str, int] = {}
+
+    def read(self, variable: Variable) -> ast.expr:
+        """Visiting changes a tree, so the variable's own is not used."""
+        return self.visit(ast.parse(variable.code, mode="eval").body)
 
     def visit_Name(self, node: ast.Name) -> ast.expr:
         is_constant = node.id in _CONSTANTS and node.id not in self._table
@@ -120,20 +132,25 @@ class _Reader(ast.NodeTransformer):
         return self.generic_visit(node)
 
     def visit_BoolOp(self, node: ast.BoolOp) -> ast.AST:
-        return self._logic(node.op, *node.values)
+        return self._apply(type(node.op).__name__, *node.values)
+
+    def visit_BinOp(self, node: ast.BinOp) -> ast.AST:
+        left, right = (self._apply("Operand", x) for x in (node.left, node.right))
+        return ast.BinOp(left, node.op, right)
 
     def visit_UnaryOp(self, node: ast.UnaryOp) -> ast.AST:
-        is_logic = isinstance(node.op, ast.Not)
-        return self._logic(node.op, node.operand) if is_logic else self.generic_visit(node)
+        if isinstance(node.op, ast.Not | ast.Invert):
+            return self._apply("Not", node.operand)
+        return ast.UnaryOp(node.op, self._apply("Operand", node.operand))
 
     def visit_Compare(self, node: ast.Compare) -> ast.AST:
         match node.ops:
-            case [ast.In() as op]:
-                return self._logic(op, node.left, *node.comparators)
+            case [ast.In()]:
+                return self._apply("In", node.left, *node.comparators)
         return self.generic_visit(node)
 
-    def _logic(self, op: ast.AST, *operands: ast.expr) -> ast.expr:
-        return ast.Call(_item("_known", type(op).__name__), list(map(self.visit, operands)), [])
+    def _apply(self, operation: str, *operands: ast.expr) -> ast.expr:
+        return ast.Call(_item("_known", operation), list(map(self.visit, operands)), [])
 
     def _column(self, name: str) -> ast.expr:
         self._reads += 1

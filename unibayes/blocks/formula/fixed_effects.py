@@ -36,6 +36,7 @@ from unibayes.blocks.formula.scope import Numeric, Scope
 from unibayes.dist import Distribution, Normal
 from unibayes.graph import Expr, Value
 from unibayes.language import deterministic
+from unibayes.language.dimensions import is_predicting
 from unibayes.limits import require_memory
 
 WIDTH = 2.5
@@ -69,7 +70,8 @@ def fixed_effects(
     """
     owners = {piece: term for term in reversed(terms) for piece in term.pieces()}
     centred = {term: _centred(term, terms, owners, scope, prefix) for term in terms}
-    if reason := aliasing(terms, [x.numbers for x in centred.values()], scope.weights):
+    numbers = [x.numbers for x in centred.values()]
+    if not is_predicting() and (reason := aliasing(terms, numbers, scope.weights)):
         object_to_fitting(reason)
     if LEVEL not in owners:  # The slopes must then reach the outcome's level from 0.
         units = units._replace(spread=math.hypot(units.centre, units.spread))
@@ -83,6 +85,7 @@ def fixed_effects(
     latents: dict[Coded, tuple[str, str, Expr]] = {}
     for term in terms[hides_intercept:]:
         name = own = scope.free(prefix + term.name)
+        scope.reserved.add(name)
         if term in margins and name not in scope.priors:
             own = scope.free(f"{name}_centred")
         default = _default_prior(term, centred[term], units, owners.get(LEVEL) is term)

@@ -4,6 +4,7 @@ One that takes something from the data is given `freeze` first, which in a predi
 statistic for the fitted one. `evaluate` itself freezes any result that is one number.
 """
 
+import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -79,10 +80,20 @@ def _knots(freeze: Freeze, x: Any, inner: int | None, given: Any) -> np.ndarray:
     return knots[0] + np.arange(len(knots))
 
 
-def cut(freeze: Freeze, x: Any, breaks: Any, right: bool = True) -> pd.Series:
+def cut(
+    freeze: Freeze,
+    x: Any,
+    breaks: Any,
+    labels: Sequence[Any] | None = None,
+    include_lowest: bool = False,
+    right: bool = True,
+) -> pd.Series:
     """The interval that each value lies in. `breaks` are their ends, or how many there are."""
     ends = freeze(breaks if np.ndim(breaks) else pd.cut(x, breaks, right, retbins=True)[1])
-    return pd.cut(pd.Series(x), ends, right).cat.rename_categories(str)
+    x = pd.Series(x)
+    if include_lowest:  # As in R, it closes whichever end is open.
+        x = x.replace(ends[0], ends[1]) if right else x.replace(ends[-1], ends[-2])
+    return pd.cut(x, ends, right, labels).cat.rename_categories(str)
 
 
 def factor(
@@ -105,31 +116,59 @@ def factor(
     return labels.cat.as_ordered() if is_ordered else labels
 
 
-def log(x: Any, base: float | None = None) -> Any:
-    return np.log(x) if base is None else np.log(x) / np.log(base)
+def for_arithmetic(x: Any) -> Any:
+    """Truth values and whole numbers as floats. In NumPy True + True is True, and powers wrap."""
+    kind = getattr(getattr(x, "dtype", None), "kind", "O")
+    is_exact = kind == "b" or (kind in "iu" and np.abs(np.asarray(x)).max() <= 2**53)
+    return x.astype(float) if is_exact else x
+
+
+def as_numeric(x: Any) -> pd.Series:
+    """Labels give their values, and not codes as in R. Dates give days since 1970."""
+    x = pd.Series(x)
+    if x.dtype.kind == "M":
+        x = x - pd.Timestamp(0, tz=x.dt.tz)
+    return x / pd.Timedelta(days=1) if x.dtype.kind == "m" else x.astype(float)
+
+
+def log(x: Any, base: float = np.e) -> Any:
+    return np.log(for_arithmetic(x)) / np.log(base)
+
+
+def _of_one(function: np.ufunc) -> Callable[..., Any]:
+    """NumPy would take one more argument as the place to write the result."""
+    return lambda x: function(for_arithmetic(x))
+
+
+def _of_many(function: np.ufunc) -> Callable[..., Any]:
+    return lambda *columns: functools.reduce(function, map(for_arithmetic, columns))
+
+
+def _statistic(method: str) -> Callable[..., Any]:
+    """It skips missing values, which only an outcome or an imputed predictor can have."""
+    return lambda x, *, na_rm=True: getattr(pd.Series(x), method)()
 
 
 WITH_MEMORY: dict[str, Callable[..., Any]] = {
     function.__name__: function for function in (bs, center, cut, ns, poly, scale)
 }
-_NUMPY = "abs cos exp expm1 floor log10 log1p log2 maximum minimum round sin sqrt tanh where"
+_NUMPY = "abs cos exp expm1 floor log10 log1p log2 sign sin sqrt tanh"
 FUNCTIONS: dict[str, Callable[..., Any]] = {
-    **{name: getattr(np, name) for name in _NUMPY.split()},
+    **{name: _of_one(getattr(np, name)) for name in _NUMPY.split()},
+    **{name: _statistic(name) for name in ("max", "mean", "median", "min")},
+    **dict.fromkeys(("pmax", "maximum"), _of_many(np.maximum)),
+    **dict.fromkeys(("pmin", "minimum"), _of_many(np.minimum)),
+    **dict.fromkeys(("ifelse", "where"), np.where),
     **dict.fromkeys(FACTORS, factor),
     **WITH_MEMORY,
     "relevel": lambda x, ref: factor(x, ref=ref),
     "I": lambda x: x,
     "c": lambda *values: list(values),
-    "as.numeric": lambda x: x.astype(float),
+    "as.numeric": as_numeric,
+    "as.integer": lambda x: np.trunc(as_numeric(x)),
     "log": log,
     "logit": lambda p: np.log(p / (1 - p)),
-    "ifelse": np.where,
-    "pmax": np.maximum,
-    "pmin": np.minimum,
-    "max": lambda x: np.nanmax(x),
-    "mean": lambda x: np.nanmean(x),
-    "median": lambda x: np.nanmedian(x),
-    "min": lambda x: np.nanmin(x),
-    "quantile": lambda x, probs: np.nanquantile(x, probs),
-    "sd": lambda x: pd.Series(x).std(),
+    "round": lambda x, digits=0: np.round(x, digits),
+    "quantile": lambda x, probs, *, na_rm=True: np.nanquantile(x, probs),
+    "sd": _statistic("std"),
 }

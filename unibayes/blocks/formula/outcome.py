@@ -94,7 +94,10 @@ def _bounds(
     if "upper" in additions:
         return y, scope.numbers(additions["upper"], missing_ok=True)
     if "event" in additions:
-        sides = _marks(additions["event"], {1: "none", 0: "right"}, scope)
+        # As in R, 1 is a censored time if the other mark is 2.
+        marks = set(scope.labels(additions["event"]))
+        alive = int(fitted(f"{scope.outcome}_censored_mark", marks in ({1, 2}, {2})))
+        sides = _marks(additions["event"], {alive + 1: "none", alive: "right"}, scope)
     elif "cens" in additions:
         known = {mark: x for mark, x in _SIDES.items() if x != "interval" or "y2" in additions}
         sides = _marks(additions["cens"], known | {x: x for x in known.values()}, scope)

@@ -133,8 +133,8 @@ class _Parser:
         if outcome.function == "cbind" and len(outcome.arguments) == 2:
             outcome, failures = outcome.arguments
             additions["trials"] = _total(outcome, failures)
-        elif outcome.function == "Surv" and len(outcome.arguments) == 2:
-            outcome, additions["event"] = outcome.arguments
+        elif outcome.function == "Surv":
+            outcome, additions["event"] = _time_and_event(outcome)
         return outcome, additions
 
     def _right_side(self, tokens: list[str]) -> Terms:
@@ -207,6 +207,19 @@ class _Parser:
 def _split(tokens: list[str], separator: str) -> tuple[list[str], list[str]]:
     at = tokens.index(separator) if separator in tokens else len(tokens)
     return tokens[:at], tokens[at + 1 :]
+
+
+def _time_and_event(call: Variable) -> tuple[Variable, Variable]:
+    named = call.keywords
+    is_right = named.pop("type", None) in (None, Variable("'right'"))
+    free = [name for name in ("time", "event") if name not in named]
+    given = dict(zip(free, call.arguments, strict=False)) | named
+    if not is_right or given.keys() != {"time", "event"} or call.arguments[len(free) :]:
+        raise ModelError(
+            "Surv() takes a time and an event, for censoring on the right. Write y | cens(c, y2) "
+            "for other censoring, and y | trunc(lb=start) for late entry"
+        )
+    return given["time"], given["event"]
 
 
 def _total(successes: Variable, failures: Variable) -> Variable:

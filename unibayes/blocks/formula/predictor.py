@@ -5,15 +5,15 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from unibayes.blocks.declaring import fitted, object_to_fitting, size_of
+from unibayes.blocks.declaring import fitted, size_of
 from unibayes.blocks.formula.design import code
-from unibayes.blocks.formula.evaluation import columns_in, evaluate
+from unibayes.blocks.formula.evaluation import evaluate
 from unibayes.blocks.formula.fixed_effects import Units, fixed_effects
+from unibayes.blocks.formula.missing_predictors import impute
 from unibayes.blocks.formula.parsing import Terms, Varying
-from unibayes.blocks.formula.scope import Factor, Numeric, Scope, storable
+from unibayes.blocks.formula.scope import Factor, Scope, storable
 from unibayes.blocks.formula.variable import Term, Variable, name_of_term
 from unibayes.blocks.hilbert_gp import gp
-from unibayes.blocks.imputation import imputed
 from unibayes.blocks.splines import spline
 from unibayes.blocks.varying_effects import Covariance, covariance
 from unibayes.errors import ModelError, suggest
@@ -23,7 +23,6 @@ _OPTIONS = {"s": ("bs", "by", "k", "period"), "gp": ("box", "by", "k", "nu")}
 _IS_CYCLIC = {"tp": False, "cr": False, "ps": False, "cc": True, "cp": True}
 """mgcv's bases. All penalise curvature, so they differ here only in whether their ends meet."""
 _MOST_VARYING = 50
-_MOST_LEVELS_TO_IMPUTE_BY = 200
 
 
 class Predictor(NamedTuple):
@@ -61,8 +60,9 @@ def predictor(
 
     `groups` says, for each grouping, whether a row's group is "given", "typical" or "average".
     """
-    fixed = _with_straight_parts(terms)
-    _impute(fixed, scope)
+    fixed = _with_straight_parts(terms, scope)
+    given = [x.group for x in terms.varying if groups[name_of_term(x.group)] == "given"]
+    impute(fixed, given, scope)
     coded = code(fixed, scope)
     value, level = fixed_effects(coded, scope, prefix, units, hides_intercept=hides_intercept)
     for smooth in terms.smooths:
@@ -80,14 +80,16 @@ def predictor(
     return Predictor(value + offset_of(terms, scope) if terms.offsets else value, variance, level)
 
 
-def _with_straight_parts(terms: Terms) -> list[Term]:
+def _with_straight_parts(terms: Terms, scope: Scope) -> list[Term]:
     """The fixed terms, and those that a smooth's penalty would leave free."""
     fixed = {frozenset(term): term for term in terms.fixed}
     for smooth in terms.smooths:
         is_open = smooth.function == "s" and not _is_cyclic(smooth)
         parts: list[Term] = [(x,) for x in smooth.arguments if is_open]
         if by := smooth.keywords.get("by"):
-            parts += [(by,), *((*part, by) for part in parts)]
+            # A number multiplies the whole curve. A factor's levels differ from the first one's.
+            shared = parts if isinstance(scope.variable(by), Factor) else []
+            parts = [*shared, (by,), *((*part, by) for part in parts)]
         for part in parts:
             fixed.setdefault(frozenset(part), part)
     return list(fixed.values())
@@ -101,34 +103,6 @@ def _is_cyclic(smooth: Variable) -> bool:
             "write (1 | g), and for a curve for each group s(x, by=g)."
         )
     return _IS_CYCLIC[basis] or "period" in smooth.keywords
-
-
-def _impute(fixed: list[Term], scope: Scope) -> None:
-    """Give each `mi(x)` a regression on the complete predictors, and on those imputed before it."""
-    variables = list(dict.fromkeys(variable for term in fixed for variable in term))
-    gappy = [variable for variable in variables if variable.function == "mi"]
-    for i, variable in enumerate(gappy):
-        if variable in scope.variables:
-            continue
-        if scope.weights is not None:
-            object_to_fitting(f"{variable.name} takes no weights. Repeat the rows instead.")
-        if len(variable.arguments) != 1 or variable.keywords:
-            raise ModelError(f"{variable.name} must hold one predictor, as in mi(x).")
-        inner = variable.arguments[0]
-        complete = code([(), *((x,) for x in variables if x.function != "mi")], scope)[1:]
-        if wide := [x for x in complete if max(x.cells, default=0) > _MOST_LEVELS_TO_IMPUTE_BY]:
-            raise ModelError(
-                f"{variable.name} is imputed from the other predictors, and {wide[0].name!r} has "
-                f"over {_MOST_LEVELS_TO_IMPUTE_BY} levels. Write it as (1 | {wide[0].name})."
-            )
-        given = tuple(term.matrix(term.numbers).toarray() for term in complete if all(term.cells))
-        given += tuple(x.values for x in map(scope.variable, gappy[:i]) if isinstance(x, Numeric))
-        numbers = scope.numbers(inner, missing_ok=True)
-        values = imputed(scope.free(inner.name), numbers, given=given or None)
-        is_seen = ~np.isnan(numbers)
-        filled = np.where(is_seen, numbers, numbers[is_seen].mean() if is_seen.any() else 0)
-        sources = frozenset(columns_in(inner, scope.table))
-        scope.variables[variable] = Numeric(storable(variable.name), filled, values, sources)
 
 
 def _smooth(

@@ -66,16 +66,16 @@ class Scope:
         self.priors = {storable(name): prior for name, prior in priors.items()}
         self.weights: np.ndarray | None = None
         self.variables: dict[Variable, Factor | Numeric] = {}
+        self.reserved: set[str] = set()
+        """Names that are chosen, but may not be declared yet."""
         self._values: dict[Variable, Any] = {}
         self._groups: dict[tuple[Variable, ...], tuple[str, np.ndarray]] = {}
 
     def free(self, name: str, suffixes: Collection[str] = ("",)) -> str:
         """The name, with underscores added until it is nothing else's, under any of `suffixes`."""
         name, recorder = storable(name), current("formula")
-        while any(
-            name + x in recorder.sites or name + x in recorder.coords or name + x == self.outcome
-            for x in suffixes
-        ):
+        taken = (recorder.sites, recorder.coords, self.reserved, (self.outcome,))
+        while any(name + x in names for x in suffixes for names in taken):
             name += "_"
         return name
 
@@ -139,14 +139,15 @@ class Scope:
         return whole_if_possible(value)
 
     def _predictor(self, variable: Variable) -> Factor | Numeric:
-        name, value = self.free(variable.name, ["_levels"]), self.value(variable)
+        name = self.free(variable.name, ["_levels", "_level", "_contrast"])
+        value = self.value(variable)
         is_labels = isinstance(value, pd.Series) and not is_numeric(value)
         # A truth value is 0 or 1, except where R would give it a coefficient for each.
         is_labels |= value.dtype.kind == "b" and variable in self._lacking_contrasts
         if is_labels and value.dtype.kind in "mM":
             raise DataError(
-                f"{variable.name!r} holds dates or durations. Convert them to numbers of a unit, "
-                f"or write C({variable.name}) for a level for each."
+                f"{variable.name!r} holds dates or durations. Write as.numeric({variable.name}) "
+                f"for a number of days, or C({variable.name}) for a level for each."
             )
         if is_labels and variable.function is None:
             _object_to_numbers_as_text(value)
@@ -169,11 +170,12 @@ class Scope:
                 f"{variable.name!r} has the one level {levels.tolist()[0]!r}, so its effect cannot "
                 "be estimated. Leave it out of the formula."
             )
+        self.reserved.add(f"{name}_contrast")
         return Factor(name, codes, levels)
 
 
 def _require_complete(values: pd.Series, subject: str) -> None:
-    if (is_missing := values.isna().to_numpy()).any():
+    if (is_missing := pd.isna(values.array)).any():
         remedy = f"write a fixed term as mi({values.name})" if is_numeric(values) else "label them"
         raise DataError(
             f"{subject} is missing a value{locate(is_missing)[1]} ({is_missing.sum()} in all). No "
@@ -197,8 +199,7 @@ def _object_to_numbers_as_text(labels: pd.Series) -> None:
 
 def _require_same_gaps(values: pd.Series, sources: list[pd.Series]) -> None:
     """Refuse code that drops a row unseen, as log(-1) does, or makes one up, as NaN > 0 does."""
-    is_missing = values.isna().to_numpy()
-    is_changed = is_missing != np.any([source.isna() for source in sources], 0)
+    is_changed = pd.isna(values.array) != np.any([pd.isna(x.array) for x in sources], 0)
     if is_changed.any():
         (row,), where = locate(is_changed)
         given = ", ".join(f"{source.name!r} is {source[row]}" for source in sources)

@@ -67,6 +67,8 @@ def plain(values: Any, name: str) -> pd.Series:
     series = pd.Series(values, name=name).reset_index(drop=True)
     if isinstance(series.dtype, pd.CategoricalDtype) or series.dtype.kind in "mM":
         return series
+    if series.dtype in (np.float64, np.int64, np.bool_):
+        return series
     seen = series.dropna()
     if series.dtype.kind not in "biuf":
         kinds = set(map(type, seen))

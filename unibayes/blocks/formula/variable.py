@@ -20,6 +20,7 @@ TOKEN = re.compile(
     r"""|%in%|%/%|%%|\*\*|\|\||&&|!=|\S"""
 )
 _ALIAS = re.compile(r"_column_((?:[0-9a-f]{2})*)_")
+_IS_ASSIGNED = re.compile(r"\s*=(?!=)")
 _KEYWORDS = ("and", "or", "not", "in", "is", "if", "else", "True", "False", "None")
 # As in R, and unlike in Python, & and | bind less tightly than comparisons.
 _OPERATORS = {"^": "**", "%%": "%", "%/%": "//", "%in%": " in ", "!": " not ", "{": "I(", "}": ")"}
@@ -87,6 +88,8 @@ def _is_plain(name: str) -> bool:
 
 def _as_python(token: re.Match[str]) -> str:
     word = token["word"]
+    if word and _IS_ASSIGNED.match(token.string, token.end()):  # An argument, such as na.rm.
+        return word.replace(".", "_")
     if token["quoted"] or (word and word not in _KEYWORDS):
         # Whether a.b is R's name or Python's attribute is settled once there is a table.
         is_readable = word and all(map(_is_plain, word.split(".")))
