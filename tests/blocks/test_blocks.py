@@ -7,7 +7,7 @@ from scipy import stats
 from scipy.interpolate import make_smoothing_spline
 
 import unibayes as ub
-from support.regressions import at_random, evaluated, linear_predictor
+from support.regressions import at_random, evaluated, latents_at_random, linear_predictor
 from unibayes import dist
 from unibayes.blocks.proper_icar import Borders, ProperIcar
 
@@ -115,7 +115,7 @@ def test_an_area_that_is_not_on_the_map_is_refused():
 @pytest.mark.long
 def test_the_back_ends_agree_on_a_spatial_field(quick_backend):
     model = of_block(ub.blocks.bym2, [0, 1], PAIRS)
-    point = {x.name: at_random(model)[x.name] for x in model.latents}
+    point = latents_at_random(model)
     expected = ub.log_density(model, point)
     assert ub.log_density(model, point, backend=quick_backend) == pytest.approx(expected)
 

@@ -37,6 +37,11 @@ def at_random(model, seed=1):
     return {name: prior[name].values[0, 0] for name in prior.data_vars}
 
 
+def latents_at_random(model):
+    values = at_random(model)
+    return {x.name: values[x.name] for x in model.latents}
+
+
 def evaluated(model, expression, values):
     constants = {x.value: graph.constant(np.asarray(values[x.name])) for x in model.latents}
     return graph.evaluate(graph.substitute([expression], constants))[0]

@@ -44,9 +44,19 @@ def declare(name: str, prior: Distribution | None, default: Distribution, **opti
         raise NeedsFit(f"{name!r} has the shape {shape}, which does not suit its prior {prior}.")
     value = latent(name, default if prior is None else prior, **options)
     if prior is None:
-        sites: dict[str, Any] = recorder.sites
-        sites[name] = dataclasses.replace(sites[name], has_default_prior=True)
+        _mark(name, has_default_prior=True)
     return value
+
+
+def as_auxiliary(*names: str) -> None:
+    """Keep these latents out of summaries, where their values on the user's scale stand."""
+    for name in names:
+        _mark(name, is_auxiliary=True)
+
+
+def _mark(name: str, **facts: bool) -> None:
+    sites: dict[str, Any] = current("latent").sites
+    sites[name] = dataclasses.replace(sites[name], **facts)
 
 
 def sd_prior(scale: Value) -> Distribution:

@@ -16,7 +16,7 @@ import numpy as np
 
 from unibayes import math as m
 from unibayes.blocks import declaring
-from unibayes.blocks.declaring import declare, fitted, named, sd_prior, size_of
+from unibayes.blocks.declaring import as_auxiliary, declare, fitted, named, sd_prior, size_of
 from unibayes.dist import Distribution, LKJCholesky, MvNormal, Normal
 from unibayes.errors import ModelError
 from unibayes.graph import Expr, Value
@@ -96,6 +96,7 @@ class Covariance:
         effect = latent(name if self.back is None else f"{name}_centred", prior, dims=dims)
         if self.back is not None:
             deterministic(name, effect @ self.back.T, dims=dims)
+            as_auxiliary(f"{name}_centred")
         return m.sum(effect[codes] * self.columns, -1)
 
     def variance(self) -> Expr:
@@ -138,6 +139,7 @@ def covariance(
     sds = m.sqrt(m.sum(reported**2, -1))
     if back is not None:
         sds = deterministic(f"{name}_sd", sds, dims=axis)
+        as_auxiliary(f"{name}_sd_centred", f"{name}_chol_centred")
     _record_correlations(name, terms, reported / sds[:, None])
     return Covariance(name, columns, root, back)
 

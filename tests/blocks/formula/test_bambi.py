@@ -1,11 +1,13 @@
 """Under the same priors a formula has the posterior density of Bambi's, on every back end."""
 
+import functools
+
 import numpy as np
 import pytest
 from scipy.special import expit
 
 import unibayes as ub
-from support.regressions import at_random, table
+from support.regressions import latents_at_random, table
 from unibayes import dist
 
 pytestmark = pytest.mark.long
@@ -34,7 +36,9 @@ CASES = {
 }
 
 
+@functools.cache
 def ours(family):
+    """One model for all the tests, which then share what is compiled for it."""
     f = ub.formula(CASES[family][0], family)
     latents = [x.name.removesuffix("_centred") for x in f(DATA).latents if x.has_default_prior]
     is_positive = {"g_sd", *CASES[family][3]}.__contains__
@@ -55,8 +59,7 @@ def bambis(family, **options):
 
 
 def point_of(model):
-    values = at_random(model)
-    return {x.name: values[x.name] / 4 for x in model.latents}
+    return {name: x / 4 for name, x in latents_at_random(model).items()}
 
 
 @pytest.mark.parametrize("family", CASES)

@@ -96,6 +96,14 @@ def test_origins_and_units_do_not_change_the_prior_of_the_outcome(side):
     np.testing.assert_allclose((new - 1e4) / 50, old, atol=1e-4)
 
 
+def test_a_summary_has_only_what_is_on_the_users_scale():
+    model = ub.formula("C(a, ['a0', 'a1', 'a2']) ~ x * z + (x | b)", "ordinal")(table())
+    prior = ub.sample_prior(model, draws=1, seed=1)
+    names = {label.split("[")[0] for label in ub.summary(prior).index}
+    assert names == {"x", "z", "x:z", "b_sd", "b_corr", "b_effect", "cutpoints"}
+    assert len(ub.summary(prior, "x_centred")) == 1
+
+
 def test_varying_slopes_are_reported_for_the_columns_as_given():
     data = table().eval("x = x + 10")
     model = ub.formula("y ~ 1 + (1 + x | g)")(data)

@@ -7,7 +7,7 @@ from scipy import stats
 from scipy.special import expit, softmax
 
 import unibayes as ub
-from support.regressions import at_random, table
+from support.regressions import at_random, latents_at_random, table
 from unibayes import dist
 from unibayes.blocks.formula.families import FAMILIES
 
@@ -190,9 +190,9 @@ def test_other_links_for_a_binomial_of_one_trial(link, law):
 
 @pytest.mark.long
 def test_the_back_ends_agree_on_every_kind_of_term(quick_backend):
-    side = "a * x + mi(z) + s(w, k=4) + gp(y, k=4) + (1 + x | g)"
-    f = ub.formula(f"count ~ {side}", "zero_inflated_poisson", p_zero="~ b", weights="n")
+    side = "a * x + mi(z) + s(w, k=4) + gp(y, k=4)"
+    f = ub.formula(f"count ~ {side}", "zero_inflated_poisson", p_zero="~ b + (x | g)", weights="n")
     model = f(DATA.assign(z=DATA.z.mask(DATA.index % 7 == 0)))
-    point = {x.name: at_random(model)[x.name] for x in model.latents}
+    point = latents_at_random(model)
     expected = ub.log_density(model, point)
     assert ub.log_density(model, point, backend=quick_backend) == pytest.approx(expected)

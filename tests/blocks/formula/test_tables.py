@@ -1,5 +1,6 @@
 """Tables as people hold them, and formulas as people mistype them."""
 
+import functools
 import subprocess
 import sys
 
@@ -9,16 +10,27 @@ import polars as pl
 import pytest
 
 import unibayes as ub
-from support.regressions import at_random, table
+from support.regressions import latents_at_random, table
 from unibayes import dist
 
 DATA = table(24).assign(flag=lambda d: d.z > -2, n=np.arange(24) % 5)
+UNTIDY = DATA.assign(
+    day=pd.Timestamp("2020-01-01"),
+    date=lambda d: d.day.dt.date,
+    mixed=[1.5, "n/a"] * 12,
+    gappy=[5, None] * 12,
+    text=DATA.x.astype(str).mask(DATA.index == 3, "n/a"),
+)
 SIDE = "x * a + flag + I(n^2) + (1 | g)"
 
 
 def density(model):
-    values = at_random(model)
-    return ub.log_density(model, {x.name: values[x.name] for x in model.latents})
+    return ub.log_density(model, latents_at_random(model))
+
+
+@functools.cache
+def usual_density(side):
+    return density(ub.formula(f"y ~ {side}")(DATA))
 
 
 @pytest.mark.parametrize(
@@ -38,7 +50,7 @@ def density(model):
 )
 def test_storage_changes_nothing(held):
     f = ub.formula(f"y ~ {SIDE}")
-    assert density(f(held(DATA))) == pytest.approx(density(f(DATA)))
+    assert density(f(held(DATA))) == pytest.approx(usual_density(SIDE))
 
 
 @pytest.mark.parametrize(
@@ -47,7 +59,7 @@ def test_storage_changes_nothing(held):
 def test_any_name_can_be_a_column(name, tmp_path):
     data = DATA.rename(columns={"x": name})
     model = ub.formula(f"y ~ `{name}` + log(`{name}`) + (0 + `{name}` | g)")(data)
-    assert density(model) == density(ub.formula("y ~ x + log(x) + (0 + x | g)")(DATA))
+    assert density(model) == usual_density("x + log(x) + (0 + x | g)")
     ub.sample_prior(model, draws=2, seed=1).to_netcdf(tmp_path / "prior.nc")
 
 
@@ -68,7 +80,7 @@ def test_names_and_labels_are_never_run(capsys):
 @pytest.mark.parametrize("name", ["Intercept", "a_contrast", "a_level"])
 def test_a_column_may_have_a_name_that_the_formula_needs(name):
     model = ub.formula(f"y ~ {name} + a")(DATA.rename(columns={"x": name}))
-    assert density(model) == density(ub.formula("y ~ x + a")(DATA))
+    assert density(model) == usual_density("x + a")
 
 
 def test_a_grouping_may_be_a_predictor_too():
@@ -146,13 +158,15 @@ def test_a_missing_outcome_keeps_its_row(outcome, family):
     ],
 )
 def test_a_mistake_is_named(text, options, message):
-    data = DATA.assign(
-        day=pd.Timestamp("2020-01-01"), mixed=[1.5, "n/a"] * 12, gappy=[5, None] * 12
-    )
-    data = data.assign(text=data.x.astype(str).mask(data.index == 3, "n/a"), date=data.day.dt.date)
-    data = data.assign(flag=data.flag.mask(data.index == 2)) if "mi(" in text else data
+    data = UNTIDY.assign(flag=DATA.flag.mask(DATA.index == 2)) if "mi(" in text else UNTIDY
     with pytest.raises(ub.UnibayesError, match=message):
         ub.infer(ub.formula(text, **options)(data))
+
+
+@pytest.mark.parametrize("call", [ub.bic, ub.cross_validate])
+def test_a_misspelt_outcome_gets_the_nearest_name_from_other_calls(call):
+    with pytest.raises(ub.DataError, match="Did you mean 'flag'"):
+        call(ub.formula("flags ~ x")(DATA))
 
 
 def test_a_misspelt_prior_does_not_leave_a_default_to_be_sampled():

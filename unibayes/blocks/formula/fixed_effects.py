@@ -22,6 +22,7 @@ import numpy as np
 from unibayes import graph
 from unibayes import math as m
 from unibayes.blocks.declaring import (
+    as_auxiliary,
     declare,
     fitted,
     named,
@@ -101,6 +102,7 @@ def fixed_effects(
                 theta = theta + shift
             else:
                 deterministic(name, theta - shift, dims=term.dims() or None)
+                as_auxiliary(own)
         thetas[term] = theta
         for numerics, loadings in centred[term].loadings.items():
             for factors, piece in term.split(_through(term, theta, loadings)).items():

@@ -7,7 +7,14 @@ from typing import Any
 
 from unibayes import dist, graph
 from unibayes import math as m
-from unibayes.blocks.declaring import declare, fitted, labels_of, object_to_fitting, priors_by_name
+from unibayes.blocks.declaring import (
+    as_auxiliary,
+    declare,
+    fitted,
+    labels_of,
+    object_to_fitting,
+    priors_by_name,
+)
 from unibayes.blocks.formula.evaluation import columns_in
 from unibayes.blocks.formula.families import Likelihood
 from unibayes.blocks.formula.fixed_effects import WIDTH, Units
@@ -129,6 +136,7 @@ def _cutpoints(response: Response, scope: Scope, level: Value) -> Value:
     if not is_centred:
         return cutpoints - shift if graph.is_symbolic(shift) else cutpoints
     deterministic(name, cutpoints + shift, dims=axis)
+    as_auxiliary(own)
     return cutpoints
 
 
