@@ -114,8 +114,9 @@ def _moved(values: np.ndarray, row: int, steps: np.ndarray) -> Any:
     if isinstance(example, bool | np.bool_):
         flipped = ~np.asarray(np.where(is_missing[row], False, own), dtype=bool)[()]
         return [flipped if step else own for step in steps]
-    if isinstance(example, np.datetime64 | datetime.date) and values.ndim == 1:
+    if isinstance(example, np.datetime64 | datetime.date | pd.Period) and values.ndim == 1:
         day = np.timedelta64(1, "D") if values.dtype.kind == "M" else datetime.timedelta(1)
+        day = example.freq if isinstance(example, pd.Period) else day
         ends = values[~is_missing].min(), values[~is_missing].max()
         return [ends[step > 0] + step * day if step else own for step in steps.tolist()]
     if isinstance(example, str | Decimal) and (parsed := _parsed(values[~is_missing])) is not None:

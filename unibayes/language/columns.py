@@ -66,8 +66,8 @@ def _is_argument(item: Any) -> bool:
     """Whether an item of a tuple holds rows, and is not itself a row."""
     parts = item if hasattr(item, "_make") else fields_of(item).values()
     is_table = (is_column(x) or is_frame(x) for x in parts)
-    has_rows = isinstance(item, list | dict) or getattr(item, "shape", ()) or hasattr(item, "dims")
-    return bool(has_rows) or any(is_table)
+    is_array = bool(getattr(item, "shape", None)) or hasattr(item, "dims")
+    return is_array or isinstance(item, list | dict) or any(is_table)
 
 
 def fields_of(record: Any) -> dict[Any, Any]:
@@ -102,6 +102,13 @@ def column_path(path: str, key: Any) -> str:
 def is_frame(value: Any) -> bool:
     is_table = hasattr(type(value), "columns") and hasattr(type(value), "shape")
     return is_table and library_of(value) in ("pandas", "polars")
+
+
+def field_names(table: Any) -> list[Any]:
+    """Those of a structured array, or of a list of dicts."""
+    if isinstance(table, np.ndarray):
+        return list(table.dtype.names or ())
+    return list(table[0]) if type(table) is list and table and type(table[0]) is dict else []
 
 
 def is_column(value: Any) -> bool:
@@ -226,7 +233,7 @@ def with_rows(
 
 
 def is_keyed_by_text(table: Any) -> bool:
-    is_pandas = hasattr(table, "iloc")
+    is_pandas = library_of(table) == "pandas" and hasattr(table, "iloc")
     return is_pandas and table.index.inferred_type == "string" and table.index.is_unique
 
 

@@ -17,6 +17,7 @@ from unibayes.graph.row_index import axes_of
 from unibayes.language import Model
 from unibayes.language.columns import (
     columns_of,
+    field_names,
     length_of,
     library_of,
     map_arrays,
@@ -118,6 +119,8 @@ def stored_statistics(fit: Fit) -> dict[str, Statistic]:
 
 
 def layout_of(value: Any) -> list[Any]:
+    if names := field_names(value):
+        return [[None, None], [None, list(map(str, names))]]
     return [
         [name, None if index is None or not axis else list(map(str, index))]
         for axis, (name, index) in enumerate(axes_of(value))

@@ -83,7 +83,7 @@ def test_a_latent_that_counts_the_levels_at_hand_keeps_the_fitted_ones(by_dim):
         return ub.latent("b", dist.Normal(50, 1), **size)[ub.index("g", g)]
 
     model = with_mean(mean)
-    fit = fit_with(model(ARMS, y=np.zeros(6)), 400, b=[0, 5, 10])
+    fit = fit_with(model(ARMS, y=np.zeros(6)), 400, b=[1, 5, 10])
     assert means(model(["c"]), fit) == [10]
     result = ub.predict(model(["c", "aa", "b"]), fit, kind="mean", seed=1).posterior_predictive
     assert result["y"].mean(("chain", "draw")).values == pytest.approx([10, 50, 5], abs=0.2)
@@ -101,6 +101,12 @@ def test_codes_by_hand_into_a_latent_that_counts_them_are_refused(code, new):
     model = with_mean(lambda g: ub.latent("b", WIDE, shape=len(set(g)))[code(np.array(g))])
     with pytest.raises(ub.ModelError, match="depends on the other new rows"):
         ub.predict(model(list(new)), fit_with(model(ARMS, y=np.zeros(6)), 4, b=[0, 5, 10]))
+
+
+def test_codes_by_hand_in_order_of_appearance_are_refused():
+    model = with_mean(lambda g: ub.latent("b", WIDE, shape=3)[pd.factorize(np.array(g))[0]])
+    with pytest.raises(ub.ModelError, match="depends on the other new rows"):
+        ub.predict(model(list("cab")), fit_with(model(ARMS, y=np.zeros(6)), 4, b=[0, 5, 10]))
 
 
 def test_codes_survive_saving_pickling_and_fixing(tmp_path):
@@ -539,6 +545,25 @@ def test_columns_are_matched_by_name(use, kind):
         ub.predict(model(kind({"age": [1.0], "weight": [0.0]})), fit)
 
 
+@pytest.mark.parametrize(
+    ("hold", "read"),
+    [
+        (lambda d: d.to_dict("records"), lambda X: pd.DataFrame(X).values),
+        (lambda d: d.to_records(index=False), lambda X: pd.DataFrame(X).values),
+        (lambda d: d.to_xarray(), lambda X: X.to_dataarray().values.T),
+        (lambda d: d if len(d) > 1 else d.iloc[0], lambda X: np.atleast_2d(X.values)),
+    ],
+    ids=["dicts", "structured", "dataset", "row"],
+)
+def test_fields_of_records_are_matched_by_name(hold, read):
+    @ub.model
+    def model(X, y=None):
+        ub.observe("y", dist.Normal(read(X) @ ub.latent("b", WIDE, shape=2), 1), y)
+
+    fit = fit_with(model(hold(FRAME), np.zeros(3)), 4, b=[5, -3])
+    assert means(model(hold(pd.DataFrame({"dose": [0.0], "age": [1.0]}))), fit) == [5]
+
+
 def test_columns_made_inside_the_function_are_matched_by_name():
     def mean(g):
         dummies = ub.data("X", pd.get_dummies(pd.Categorical(g, list(dict.fromkeys(g)))))
@@ -558,6 +583,20 @@ def test_an_xarray_is_matched_by_its_dims_and_labels():
 
 
 # Positions
+
+
+@pytest.mark.parametrize("numbers", [lambda d: d.index, lambda d: np.arange(len(d)) + 1])
+def test_row_numbers_are_no_labels(numbers):
+    def mean(d):
+        row = ub.index("row", numbers(d))
+        return d.x + ub.latent("e", dist.Normal(0, 1), dims="row")[row]
+
+    model, old, new = with_mean(mean), pd.DataFrame({"x": [1.0, 2, 3]}), pd.DataFrame({"x": [7.0]})
+    fit = fit_with(model(old, y=np.zeros(3)), e=50)
+    assert means(model(old), fit) == [51, 52, 53]
+    with pytest.raises(ub.ModelError, match="numbers of the rows"):
+        ub.predict(model(new), fit)
+    assert_moments(predicted(model(new), fit, kind="mean", resample="e")[..., 0], 7, 1)
 
 
 def test_an_imputed_value_is_not_taken_from_another_row():

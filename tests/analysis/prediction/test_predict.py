@@ -251,8 +251,10 @@ def test_codes_of_new_labels_cannot_silently_index_an_unlabelled_latent():
         ub.predict(careless(["c"]), fit)
     with pytest.raises(ub.ModelError, match="3 elements where the fit has 2"):
         ub.predict(careless(["a", "b", "b"], size=3), fit)
-    with pytest.raises(ub.UnibayesError):
-        ub.predict(careless(["a", "b", "c", "c"], size=3), fit)
+    means = predicted(careless(["a", "b", "c", "c"], size=3), fit, kind="mean")
+    assert (means[..., :2] == [1, 2]).all()
+    assert (means[..., 2] == means[..., 3]).all()
+    assert_moments(means[..., 2], 0, 1)
 
 
 @pytest.mark.parametrize(

@@ -8,7 +8,9 @@ from unibayes.language.columns import (
     Arguments,
     column_path,
     columns_of,
+    field_names,
     is_frame,
+    is_keyed_by_text,
     length_of,
     library_of,
     map_arrays,
@@ -62,9 +64,11 @@ def as_fitted(arguments: Arguments, inputs: Inputs) -> Arguments:
         )
 
     def laid_out(value: Any, path: str) -> Any:
-        if not (is_frame(value) or library_of(value) == "xarray"):
-            return recoded(value, path)
         layout = inputs.layouts.get(path, [])
+        if not (is_frame(value) or library_of(value) == "xarray"):
+            ordered = _with_fields_in_order(value, (layout[1][1] if layout else None) or [])
+            changes.extend([path] * (ordered is not value))
+            return recoded(ordered, path)
         names = tuple(name for name, _ in layout)
         if not is_frame(value) and set(names) == set(value.dims) and names != value.dims:
             changes.append(path)
@@ -84,11 +88,24 @@ def as_fitted(arguments: Arguments, inputs: Inputs) -> Arguments:
 
     laid, paths = map_arrays(laid_out, arguments), list(inputs.columns)
     for name, value in laid.items():
-        if type(value) is dict and all(column_path(name, key) in inputs.columns for key in value):
+        is_dataset = library_of(value) == "xarray" and hasattr(value, "data_vars")
+        if is_dataset or type(value) is dict:
             keys = _in_order(list(value), paths, lambda key, name=name: column_path(name, key))
-            changes += [name] * (keys != list(value))
-            laid[name] = {key: value[key] for key in keys}
+            if keys != list(value) and all(column_path(name, x) in inputs.columns for x in keys):
+                changes.append(name)
+                laid[name] = value[keys] if is_dataset else {key: value[key] for key in keys}
     return laid if changes else arguments
+
+
+def _with_fields_in_order(value: Any, fitted: Sequence[str]) -> Any:
+    """Records, or one row of a frame, with fields in the fitted order; else the value itself."""
+    is_row = is_keyed_by_text(value) and set(value.index) == set(fitted)
+    own = list(value.index) if is_row else field_names(value)
+    if (keys := _in_order(own, fitted)) == own:
+        return value
+    if type(value) is list:
+        return [{key: row[key] for key in _in_order(list(row), fitted)} for row in value]
+    return value[keys]
 
 
 def _in_order(own: list[Any], fitted: Sequence[str], text: Any = str) -> list[Any]:

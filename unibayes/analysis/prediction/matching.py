@@ -13,6 +13,7 @@ from unibayes.analysis.prediction.new_rows import NewRows
 from unibayes.dist import Markov
 from unibayes.errors import ModelError, UnsupportedError
 from unibayes.language import Latent, Model
+from unibayes.language.columns import values_of
 from unibayes.language.fitted import require_unambiguous
 from unibayes.language.model import default_dim
 from unibayes.language.same_labels import UNSEEN, as_text, begins_with, is_counting
@@ -91,6 +92,11 @@ class Matching:
         return _Axis(latent, position, fitted, new, is_named, is_labelled, reach)
 
     def _places(self, axis: "_Axis") -> np.ndarray:
+        if self._is_numbered_again(axis):
+            raise axis.refusal(
+                "its labels are the numbers of the rows, which start again for the new ones. If "
+                "these are the fitted units, pass their labels as a column"
+            )
         places = require_unambiguous(axis.dim, axis.new, axis.fitted)
         if len(unseen := as_text(axis.new[places == UNSEEN])):
             if not axis.is_named:
@@ -100,6 +106,21 @@ class Matching:
                 )
             self.new_labels[axis.dim] = unseen
         return places
+
+    def _is_numbered_again(self, axis: "_Axis") -> bool:
+        """Whether `index` was given row numbers, such as a frame's index, and no column."""
+        rows, levels = self._rows, self._model.levels.get(axis.dim)
+        if levels is None or levels.is_declared or not rows.columns:
+            return False
+        own = levels.labels
+        return (
+            all(x.dtype.kind == "i" and x.size for x in (own, axis.fitted))
+            and own[0] == axis.fitted[0]
+            and all(is_counting(x - x[0]) for x in (own, axis.fitted, levels.codes))
+            and rows.history.counts_rows(len(axis.fitted), len(own))
+            and not any(np.array_equal(values_of(x), own) for x in rows.columns.values())
+            and not (rows.are_fitted or rows.extend_fitted())
+        )
 
     def _seems_per_row(self, axis: "_Axis") -> bool:
         """Whether it has an element for each row in both models, and not by chance."""

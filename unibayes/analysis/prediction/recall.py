@@ -52,7 +52,8 @@ class Recalled:
         return Fitted(levels, known.statistics, per_level=known.per_level, is_trial=True)
 
     def baseline(self) -> Baseline:
-        return Baseline(self.model, self.fit, predicted_sites(self.model))
+        coded = {dim: name for dim, (name, _) in self.fitted.per_level.items()}
+        return Baseline(self.model, self.fit, predicted_sites(self.model), coded=coded)
 
 
 def predicted_sites(model: Model) -> list[Outcome | Deterministic]:

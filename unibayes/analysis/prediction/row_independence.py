@@ -94,10 +94,12 @@ def _require_rows_apart(table: TableTrials) -> None:
     is_plain = near and not (_is_series(table) or table.baseline().ode_tolerance)
     if is_plain and (far := table.far(near[0][0])):
         _judge(table, *far, list(chain(*far[0].changed)))
-    is_hand_coded = is_plain and any(_counts_labels(rows.model, model) for _, model in near)
-    is_hand_coded = is_hand_coded and not _is_random(rows, table.baseline())
-    for path in sorted(rows.changed & ({*table.paths} if is_hand_coded else table.unchangeable)):
-        if is_hand_coded and distinct_checksum(rows.columns[path]) is not None:
+    is_counted = is_plain and any(_counts_labels(rows.model, model) for _, model in near)
+    labels = rows.changed & ({*table.paths} if is_counted else table.unchangeable)
+    if not labels or _is_random(rows, table.baseline()):
+        return
+    for path in sorted(labels):
+        if is_plain and not rows.model.implied_labels:
             _require_any_order(table, near[0][0], path)
         _require_labels_apart(table, path)
 
@@ -127,6 +129,8 @@ def _counts_labels(model: Model, longer: Model) -> bool:
 def _require_any_order(table: TableTrials, copies: Copies, path: str) -> None:
     """Refuse codes that follow the order in which labels appear, as those of `pd.factorize` do."""
     rows, baseline, labels = table.rows, table.baseline(), values_of(table.rows.columns[path])
+    if path not in copies.table or distinct_checksum(labels) is None:
+        return
     # Repeats make the first label the commonest, so that a change of its code shows in any order.
     order = np.r_[0 : table.size, np.zeros(table.size, int)]
     turned = order[np.argsort(labels[order] == labels[0], kind="stable")]

@@ -38,8 +38,20 @@ def attempt(model: Model, fitted: Fitted, arguments: Arguments) -> Model | None:
 class Baseline:
     """What some sites of a model are at a few draws, to be compared with other calls."""
 
-    def __init__(self, model: Model, fit: Fit, sites: Sequence[Site], *, values: bool = False):
-        """With `values`, the values of an outcome count as well as its distribution."""
+    def __init__(
+        self,
+        model: Model,
+        fit: Fit,
+        sites: Sequence[Site],
+        *,
+        values: bool = False,
+        coded: Mapping[str, str] | None = None,
+    ) -> None:
+        """With `values`, the values of an outcome count as well as its distribution.
+
+        `coded` gives the dimension whose levels an unlabelled one follows.
+        """
+        self._coded = coded or {}
         self.model, self._names, self._with_values = model, {x.name for x in sites}, values
         posterior = results.group(fit, "posterior").variables
         self._draws = {x.name: _some_draws(x, posterior.get(x.name)) for x in model.latents}
@@ -102,7 +114,10 @@ class Baseline:
         draws = self._draws.get(latent.name)
         if draws is None or draws.ndim != len(latent.shape) + 1 or not draws.size:
             return np.full((_DRAWS, *latent.shape), 0.5)
-        for axis, dim in enumerate(latent.dims, 1):
+        for axis, own in enumerate(latent.dims, 1):
+            coded = self._coded.get(own, own)
+            sizes = [len(x.coords.get(coded, ())) for x in (self.model, other)]
+            dim = coded if sizes == [draws.shape[axis], latent.shape[axis - 1]] else own
             old, new = self.model.coords.get(dim, np.arange(draws.shape[axis])), other.coords[dim]
             if dim in other.levels or (by_label and not (is_counting(old) and is_counting(new))):
                 places = find(new, old)
