@@ -134,3 +134,13 @@ def test_the_stationary_prior_is_uniform_over_its_region():
 def test_misuse_is_refused(declare, message):
     with pytest.raises(ub.UnibayesError, match=message):
         build(declare)
+
+
+@each
+def test_means_are_forecasts_where_seen_and_smoothed_in_gaps(name):
+    (law, mean, cov), seen = GAUSSIAN[name](0.7), ~np.isnan(GAPS)
+    at = density.Settings(build(lambda: ub.observe("y", law, GAPS)), {}, 1)
+    (found,) = law._bind((T,))._mean_given(None, (T,), at, GAPS)
+    np.testing.assert_allclose(found[~seen], conditional(mean, cov, seen, Y[seen])[0])
+    past = seen & (np.arange(T) < 5)
+    assert found[5] == pytest.approx(conditional(mean, cov, past, Y[past])[0][3])

@@ -8,7 +8,7 @@ replays it in a scan, and draws replay it in a loop over time that serves all se
 
 import dataclasses
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -229,21 +229,36 @@ class Markov(Distribution):
         self, rng: np.random.Generator, batch: Shape, points: Points, observed: np.ndarray
     ) -> np.ndarray:
         """Each step is drawn given the observed past, which the draws continue where it ends."""
+        return np.stack([draw for _, draw in self._run(rng, batch, points, observed)], 1)
+
+    def _mean_given(
+        self, rng: np.random.Generator, batch: Shape, points: Points, observed: np.ndarray
+    ) -> np.ndarray:
+        """Each step's mean given the steps before it, of which the missing ones are drawn."""
+        means = np.empty((points.count, *observed.shape))
+        for t, (now, _) in enumerate(self._run(rng, batch, points, observed)):
+            means[:, t] = self._next._at(now, len(batch) - 1).mean
+        return means
+
+    def _run(
+        self, rng: np.random.Generator, batch: Shape, points: Points, observed: np.ndarray
+    ) -> Iterator[tuple["_Moment", np.ndarray]]:
+        """Each step's settings, and a draw there."""
         slots = self._slots
         unknowns = graph.variables([*self._next._expressions(), *self._updates])
         outside = {x.detail: points.evaluate(x) for x in unknowns if not self._moves(x)}
         carries = [points.evaluate(x) for x in self._init]
         xs = [_at_each(x, points) for x in self._xs]
-        draws = np.empty((points.count, *observed.shape))
         for t, seen in enumerate(observed):
             inputs = zip(
                 slots.carries + slots.rows, [*carries, *(x[:, t] for x in xs)], strict=True
             )
             now = _Moment(points.count, outside | {x.detail: value for x, value in inputs}, points)
-            draws[:, t] = self._next._simulate(rng, batch[1:], now)
-            now.values[slots.value.detail] = np.where(np.isnan(seen), draws[:, t], seen)
+            draw = np.empty((points.count, *seen.shape))
+            draw[:] = self._next._simulate(rng, batch[1:], now)
+            yield now, draw
+            now.values[slots.value.detail] = np.where(np.isnan(seen), draw, seen)
             carries = [now.evaluate(update) for update in self._updates]
-        return draws
 
     def _describe(self, names: Mapping[Expr, str]) -> str:
         return f"Markov({self._next._describe(names)})"

@@ -102,6 +102,9 @@ class MarkovChain(NamedSeries):
 
         return graph.scan(step, [self._first()], [allowed, self._onward()], len(allowed))[1][0]
 
+    def _mean_given(self, *_: Any) -> np.ndarray:
+        raise self._lacks("mean, since its values are codes")
+
     def _fill(
         self, rng: np.random.Generator, points: Points, x: np.ndarray, is_seen: np.ndarray
     ) -> np.ndarray:

@@ -1,5 +1,6 @@
 """A named series that is the signal of a linear Gaussian state space."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -13,7 +14,7 @@ from unibayes.dist.series.kalman import StateSpace, corrected, predicted, times_
 from unibayes.dist.series.named import NamedSeries
 from unibayes.dist.supports import REAL, Support
 from unibayes.errors import ModelError
-from unibayes.graph import Expr, Value, as_expr
+from unibayes.graph import Expr, Shape, Value, as_expr
 
 
 class LinearSeries(NamedSeries):
@@ -69,12 +70,22 @@ class LinearSeries(NamedSeries):
     def _fill(
         self, rng: np.random.Generator, points: Points, x: np.ndarray, is_seen: np.ndarray
     ) -> np.ndarray:
+        return self._given_noise(rng.standard_normal, points, x, is_seen)
+
+    def _mean_given(
+        self, rng: np.random.Generator, batch: Shape, points: Points, observed: np.ndarray
+    ) -> np.ndarray:
+        return self._given_noise(np.zeros, points, np.nan_to_num(observed), ~np.isnan(observed))
+
+    def _given_noise(
+        self, sampler: Callable[[Shape], Any], points: Points, x: np.ndarray, is_seen: np.ndarray
+    ) -> np.ndarray:
         space, centre = self._state_space(is_seen), self._centre()
         noise, error = graph.variable("noise", space.noise_shape), graph.variable("error", x.shape)
         mean, variance = space.forecasts(x - centre)
         filled = (space.loading * space.posterior(x - centre, noise, error)[0]).sum(-1)
         draw = centre + m.where(is_seen, mean + m.sqrt(variance) * error, filled)
-        given = {node: rng.standard_normal((points.count, *node.shape)) for node in (noise, error)}
+        given = {node: sampler((points.count, *node.shape)) for node in (noise, error)}
         return evaluate_with(draw, points, given)
 
     def _first(self, start: Normal) -> tuple[Expr, Expr]:
