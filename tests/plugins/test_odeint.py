@@ -109,6 +109,73 @@ def test_a_brief_pulse_is_found_however_it_is_written(is_on, hours):
     assert total == pytest.approx(hours, rel=1e-6)
 
 
+def rise(x):
+    return 1 / (1 + m.exp(-x))
+
+
+# Each is a function of the time, a state that equals the time, and an unknown, with its area.
+PULSES = {
+    "state": (lambda t, y, a: (y > a) & (y < 1.002 * a), lambda a: 0.002 * a),
+    "state's period": (lambda t, y, a: y % 8 < a / 500, lambda a: 3 * a / 500),
+    "state's tent": (lambda t, y, a: m.maximum(0, a - 500 * abs(y - 9)), lambda a: a * a / 500),
+    "unknown period": (lambda t, y, a: t % a < a / 500, lambda a: 3 * a / 500),
+    "curved": (lambda t, y, a: a * (m.cos(t - a) > np.cos(0.01)), lambda a: 0.08 * a),
+    "bell": (
+        lambda t, y, a: m.exp(-a * 1e3 * (t - 9) * (t - 9)),
+        lambda a: (np.pi / a / 1e3) ** 0.5,
+    ),
+    "sigmoids": (
+        lambda t, y, a: rise(900 * (t - a)) - rise(900 * (t - 1.01 * a)),
+        lambda a: a / 100,
+    ),
+}
+
+
+def pulsed(pulse):
+    def model():
+        a = ub.latent("a", dist.Flat())
+        ub.factor(
+            "area", m.odeint(lambda y, t: [1, 1.0 * pulse(t, y[0], a)], [0, 0], [0, 20])[1, 1]
+        )
+
+    return build(model)
+
+
+@pytest.mark.parametrize("name", PULSES)
+def test_a_pulse_whose_time_cannot_be_solved_for_is_not_passed_over(name):
+    (pulse, area), point = PULSES[name], {"a": 7.0}
+    assert ub.log_density(pulsed(pulse), point) == pytest.approx(area(7.0), rel=1e-4)
+    slope = slope_on("native", pulsed(pulse), point)
+    np.testing.assert_allclose(slope, finite_difference(area, 7.0), rtol=1e-3)
+
+
+def test_every_back_end_sees_a_pulse_that_the_state_sets_off(quick_backend):
+    found = ub.log_density(pulsed(PULSES["state"][0]), {"a": 7.0}, backend=quick_backend)
+    assert found == pytest.approx(0.014, rel=1e-4)
+
+
+def test_doses_at_the_start_and_at_outputs_in_several_subjects():
+    times, given = np.array([[0, 2, 5], [1, 3, 3.0]]), np.array([[0, 2], [3, 4.0]])
+
+    def subject(_, own):
+        def f(c, t):
+            return m.where(t % 2 < 0.5, 1.0, 0.0) - 0.3 * c
+
+        return 0.0, m.odeint(f, 0.0, own[0], start=0, doses=(own[1], 10))
+
+    since, begins = times[..., None] - given[:, None], times[..., None] - [0, 2, 4]
+    dosed = (10 * (since >= 0) * np.exp(-0.3 * since)).sum(-1)
+    infused = (response(begins, 0.3) - response(begins - 0.5, 0.3)).sum(-1)
+    weights = WEIGHTS.T[:, :3]
+
+    def model():
+        late = given + ub.latent("lag", dist.Flat())
+        ub.factor("f", weights * m.scan(subject, 0.0, (times, late))[1])
+
+    exact = (weights * (dosed + infused)).sum()
+    assert ub.log_density(build(model), {"lag": 0}) == pytest.approx(exact, rel=1e-6)
+
+
 def robertson(rates):
     def f(y, t):
         a, b, c = 0.04 * rates[0] * y[0], 1e4 * rates[1] * y[1] * y[2], 3e7 * y[1] * y[1]
@@ -154,6 +221,7 @@ def test_a_solver_that_fails_says_so():
         (lambda y, t: y, [0, 2, 1], "must not decrease, but do in row 2"),
         (lambda y, t: y, [0, np.nan], "missing a value in row 1"),
         (lambda y, t: y, graph.variable("t", (2,)), "must be a vector of data"),
+        (lambda y, t: m.scan(lambda c, x: (c + (t > x), c), y, [1, 2])[0], [0, 3], "inside a scan"),
         (lambda y, t: [y, y], [0, 1], r"gave the shape \(2,\)"),
     ],
 )

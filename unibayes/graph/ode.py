@@ -27,6 +27,7 @@ from unibayes.graph.elementwise import apply
 from unibayes.graph.expr import Expr, Value, constant, variable
 from unibayes.graph.linalg import solve
 from unibayes.graph.loops import Loop, closed_over, scan
+from unibayes.graph.ode_guards import find_guards, judge_step
 from unibayes.graph.shapes import broadcast, take
 from unibayes.graph.traverse import substitute
 
@@ -48,6 +49,7 @@ MOST_ATTEMPTS = 10_000
 MOST_STIFF_EQUATIONS = 500
 """A larger system takes only explicit steps, since an implicit one has a cubic cost."""
 _SHORTEST_STEP = 1e-14
+_SHORTEST_GUARDED = 1e-9  # Of the way that is left. A guard that jumps must let some step pass.
 _DIFFERENCE = 1e-7
 
 Slope = Callable[[Expr, Expr], Expr]
@@ -77,6 +79,8 @@ class Ode(Loop):
     atol: float
     equations: int
     """How many elements of y are the user's. Their sensitivities follow, in blocks of this size."""
+    is_guarded: bool
+    """Whether the attempts watch for pulses that an estimate of the error could miss."""
 
     CLOCK = State._fields.index("clock")
     STIFFNESS = State._fields.index("stiffness")
@@ -119,7 +123,8 @@ def odeint(
     def at(y: Expr, t: Expr) -> Expr:
         return substitute([body], {state.y: y, state.clock: t})[0]
 
-    control = _Control(state, end, rtol, atol)
+    guards = find_guards(body, state.y, state.clock, atol)
+    control = _Control(state, end, rtol, atol, guards)
     implicit = _implicit(at, control, equations) if 0 < equations <= MOST_STIFF_EQUATIONS else ()
     ode = Ode(
         tuple(state),
@@ -132,6 +137,7 @@ def odeint(
         rtol,
         atol,
         equations,
+        guards is not None,
     )
     (first_slope,) = substitute([slope], {state.y: y0, state.clock: times[0]})
     step = 1e-3 * (times[-1] - times[0]) if first_step is None else first_step
@@ -142,19 +148,30 @@ def odeint(
 class _Control:
     """Chooses the length `h` of an attempt, and judges what comes of it."""
 
-    def __init__(self, now: State, end: Expr, rtol: float, atol: float) -> None:
-        self.now, self.end, self.rtol, self.atol = now, end, rtol, atol
+    def __init__(
+        self, now: State, end: Expr, rtol: float, atol: float, guards: Expr | None
+    ) -> None:
+        self.now, self.end, self.rtol, self.atol, self.guards = now, end, rtol, atol, guards
         self.is_last = now.step >= end - now.clock
         self.h = _where(self.is_last, end - now.clock, now.step)
 
-    def after(self, y: Expr, slope: Expr, error: Expr, order: int, stiffness: Expr) -> State:
-        """The next state, given where a step ends and its error, which is O(h ** order)."""
-        now, end, h = self.now, self.end, self.h
+    def after(
+        self, stages: list[Expr], slope: Expr, error: Expr, order: int, stiffness: Expr
+    ) -> State:
+        """The next state, given y at the fractions `_C` of a step, and its error, O(h ** order)."""
+        now, end, h, y = self.now, self.end, self.h, stages[-1]
         allowed = self.atol + self.rtol * apply("maximum", abs(now.y), abs(y))
         excess = apply("square", error / allowed).mean()
         is_accepted = excess <= 1
         factor = 0.9 * apply("exp", -0.5 / order * apply("log", excess))
         step = h * _where(factor > 0.2, apply("minimum", factor, 5.0), 0.2)  # NaN shrinks it too.
+        if self.guards is not None:
+            points = zip(stages, _C, strict=True)
+            along = [{now.y: x, now.clock: now.clock + fraction * h} for x, fraction in points]
+            is_short, most = judge_step([substitute([self.guards], x)[0] for x in [{}, *along]])
+            least = _SHORTEST_GUARDED * (end - now.clock) + 10 * _SHORTEST_STEP * abs(now.clock)
+            is_accepted &= is_short | (h <= 2 * least)
+            step = apply("minimum", step, apply("maximum", h * apply("maximum", most, 0.2), least))
         has_arrived = is_accepted & self.is_last
         # A step that was cut short to land on `end` says nothing against a longer one.
         step = _where(has_arrived, apply("maximum", step, now.step), step)
@@ -182,7 +199,7 @@ def _explicit(f: Slope, control: _Control) -> State:
     rise, run = (apply("square", x[-1] - x[-2]).sum() for x in (slopes, stages))
     is_held_short = (h * h * rise > run) & (control.end - now.clock > 10 * h)
     stiffness = _where(is_held_short, now.stiffness + 1, 0.99 * now.stiffness)
-    return control.after(stages[-1], slopes[-1], h * _combine(_E, slopes), 5, stiffness)
+    return control.after(stages[1:], slopes[-1], h * _combine(_E, slopes), 5, stiffness)
 
 
 def _implicit(f: Slope, control: _Control, n: int) -> State:
@@ -207,8 +224,8 @@ def _implicit(f: Slope, control: _Control, n: int) -> State:
     (_, change, error), _ = scan(
         euler, [zeros] * 3, [constant(x) for x in (runs, counts, *ends)], len(runs)
     )
-    y = now.y + change
-    return control.after(y, f(y, now.clock + h), error, len(_SUBSTEPS), now.stiffness)
+    stages = [now.y + fraction * change for fraction in _C]
+    return control.after(stages, f(stages[-1], now.clock + h), error, len(_SUBSTEPS), now.stiffness)
 
 
 def _jacobian(f: Slope, control: _Control, n: int) -> Expr:

@@ -3,6 +3,7 @@
 Adaptive steps can pass over a pulse without seeing it, and a jump has no derivative to tell of its
 time. So each comparison and each floor of the time is found in the graph, and its argument g(t) is
 solved for where it switches. Between the times of the switches inside it, g is usually linear.
+What cannot be solved for is left to `ode_guards`.
 """
 
 import math
@@ -14,40 +15,19 @@ import numpy as np
 from unibayes.errors import UnsupportedError
 from unibayes.graph import shapes
 from unibayes.graph.derivatives import gradient, pullback, zeros_like
-from unibayes.graph.elementwise import LOGICAL, apply
+from unibayes.graph.elementwise import apply
 from unibayes.graph.evaluate import evaluate, evaluate_many
 from unibayes.graph.expr import Expr, constant, variable
+from unibayes.graph.ode_guards import CONSTANT, CURVED, JUMPS, LINEAR, degree_of, gap_of
 from unibayes.graph.traverse import depends_on, substitute, topological, variables, with_args
 from unibayes.graph.vectorize import vectorize
 
 MOST_SWITCHES = 100_000
-_JUMPS = ("less", "less_equal", "floor")
 # These stay continuous, but a brief pulse that is built from them lies where g(t) = 0.
 _TURNS = ("abs", "maximum", "minimum", "square", "power", "sigmoid", "tanh", "erf", "erfc")
-_PIECEWISE_LINEAR = frozenset(
-    [
-        "add",
-        "subtract",
-        "negative",
-        "abs",
-        "maximum",
-        "minimum",
-        "where",
-        "broadcast",
-        "reshape",
-        "transpose",
-        "slice",
-        "pad",
-        "concatenate",
-        "take",
-        "sum",
-        "max",
-        "cumsum",
-    ]
-)
-_CONSTANT, _LINEAR, _CURVED = range(3)
-_GRID, _CHECKPOINTS, _BISECTIONS = 2**14, 128, 50
+_GRID, _BISECTIONS = 2**14, 50
 _TIE = 1e-13
+_LARGEST_EXPONENT = 700.0
 
 
 class Switches(NamedTuple):
@@ -62,27 +42,33 @@ def find_switches(slope: Expr, y: Expr, t: Expr, start: Expr, end: Expr) -> Swit
     """Where `slope`, an expression in y and t, switches between `start` and `end`."""
     slope, span, during = _with_whole_indices(slope, t), _Span(t, start, end), variable("during")
     order = topological([slope])
-    timed = depends_on(order, [t]) - depends_on(order, [y])
+    varying = depends_on(order, [y, t])
+    timed = varying - depends_on(order, [y])
     # For each node: itself with ties broken, its degree in t, and the switches that it rests on.
-    new, degrees, earlier = {t: t}, {t: _LINEAR}, dict[Expr, list[Expr]]()
+    new, degrees, earlier = {t: t}, {t: LINEAR}, dict[Expr, list[Expr]]()
     jumps = []
     for old in (node for node in order if node is not t):
         node = with_args(old, [new[arg] for arg in old.args])
         times = list(dict.fromkeys(x for arg in old.args for x in earlier.get(arg, ())))
         inner = [degrees[arg] for arg in old.args]
-        degree, argument = _degree(old.op, inner), max(inner) if old in timed else _CONSTANT
-        if old.op in _JUMPS and argument == _LINEAR:
+        degree, argument = degree_of(old.op, inner), max(inner) if old in timed else CONSTANT
+        if old.op in JUMPS and argument == LINEAR and span.can_count(node):
             node = span.untied(node)
             times.append(span.crossings(node, times))
             jumps.append(node)
-        elif old.op in _JUMPS and argument == _CURVED and variables([node, start, end]) == [t]:
+        elif old.op in JUMPS and argument == CURVED and variables([node, start, end]) == [t]:
             times.append(span.search(node))
             jumps.append(node)
-        elif old.op in _JUMPS and argument == _CURVED:
-            times.append(span.checkpoints())
-            degree = _CURVED
-        elif old.op in _TURNS and argument == _LINEAR:
+        elif old.op in JUMPS and argument != CONSTANT:
+            degree = CURVED
+        elif old.op == "scan" and old in varying:
+            _require_smooth(old, varying)
+        elif old.op in _TURNS and argument == LINEAR:
             times.append(span.crossings(node, times))
+        elif old.op == "exp" and argument == LINEAR:
+            # Far from a steep rise it would overflow, and make the derivative 0 * inf.
+            excess = apply("maximum", node.args[0] - _LARGEST_EXPONENT, 0.0)
+            node = apply("exp", node.args[0] - apply("detach", excess))
         new[old], degrees[old], earlier[old] = node, degree, times
     held = dict(zip(jumps, substitute(jumps, {t: during}), strict=True))
     return Switches(earlier.get(slope, []), substitute([new[slope]], held)[0], during)
@@ -100,25 +86,6 @@ def _with_whole_indices(slope: Expr, t: Expr) -> Expr:
     return new[slope]
 
 
-def _degree(op: str, inner: list[int]) -> int:
-    """Whether an operation is constant, linear or curved in t, between switches."""
-    if op in _JUMPS or not any(inner):
-        return _CONSTANT
-    if op == "take":
-        return inner[0]
-    if op in LOGICAL:
-        return _CURVED if _CURVED in inner else _CONSTANT
-    if op in _PIECEWISE_LINEAR or (op == "divide" and not inner[1]):
-        return max(inner)
-    return min(sum(inner), _CURVED) if op in ("multiply", "times", "matmul") else _CURVED
-
-
-def _gap(node: Expr) -> Expr:
-    """The argument whose zeros, or whole values for a floor, are where a node switches."""
-    is_pair = node.op in ("less", "less_equal", "maximum", "minimum")
-    return node.args[0] - node.args[1] if is_pair else node.args[0]
-
-
 class _Span:
     """Solves for the times between a start and an end."""
 
@@ -126,15 +93,17 @@ class _Span:
         self.t, self.start, self.end = t, start, end
         self._moved = 0
 
-    def checkpoints(self) -> Expr:
-        """Even times, so that no long step passes over a switch that cannot be solved for."""
-        return self.start + (self.end - self.start) * np.arange(_CHECKPOINTS) / _CHECKPOINTS
+    def can_count(self, node: Expr) -> bool:
+        """Whether data alone bounds how often a node that is linear in t can switch."""
+        if node.op != "floor":
+            return True
+        return all(x.is_known for x in (self._rate(gap_of(node)), self.start, self.end))
 
     def untied(self, node: Expr) -> Expr:
         """An unknown switch is moved a little, since two at once would mix their derivatives."""
         if variables([node]) == [self.t]:
             return node
-        gap = _gap(node)
+        gap = gap_of(node)
         places = self._moved + 1 + np.arange(gap.size).reshape(gap.shape)
         self._moved += gap.size
         shift = _TIE * places * (abs(self.start) + abs(self.end))
@@ -146,7 +115,7 @@ class _Span:
 
         One step of Newton's method from the middle of the piece is exact.
         """
-        gap = _gap(node)
+        gap = gap_of(node)
         edges = in_order([self.start[None], *inner, self.end[None]])[0]
         lower, upper = edges[:-1, None], edges[1:, None]
         _require_few(len(lower) * gap.size)
@@ -168,11 +137,6 @@ class _Span:
     def _whole_steps(self, gap: Expr, rate: Expr, widths: Expr) -> np.ndarray:
         """How far a floor may lie, within a piece, from its value in the middle."""
         turns = abs(rate) * (widths if widths.is_known else self.end - self.start)
-        if not turns.is_known:
-            raise UnsupportedError(
-                f"odeint cannot count the jumps of floor({gap}), since their period or the times "
-                "are not data. List them instead, as in t >= period * np.arange(10)."
-            )
         reach = math.ceil(evaluate([turns])[0].max(initial=0) / 2)
         _require_few(2 * reach * rate.size)
         return np.arange(-reach, reach + 1).reshape(-1, 1, 1)
@@ -193,6 +157,17 @@ class _Span:
             is_before = at(middle)[np.arange(len(cells)), elements] == before
             lower, upper = np.where(is_before, middle, lower), np.where(is_before, upper, middle)
         return constant(np.unique(upper))
+
+
+def _require_smooth(scan: Expr, varying: set[Expr]) -> None:
+    loop = scan.detail
+    moving = [x for x, arg in zip(loop.inputs, scan.args, strict=True) if arg in varying]
+    reached = depends_on(topological(loop.updates + loop.outputs), [*moving, *loop.carries])
+    if any(node.op in JUMPS for node in reached):
+        raise UnsupportedError(
+            "odeint cannot find the jumps inside a scan that uses t or y. Compare with arrays "
+            "instead, as in ((t >= starts) & (t < ends)) @ rates."
+        )
 
 
 def _require_few(count: int) -> None:
