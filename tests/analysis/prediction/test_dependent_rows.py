@@ -152,8 +152,9 @@ def test_a_forecast_spreads_as_it_runs_on():
     held_out = predicted(autoregression([1, 3, 5, 4]), fit, kind="log_density")
     assert held_out[0, 0, -1] == pytest.approx(stats.norm(4.5).logpdf(4))
     assert_moments(predicted(autoregression(length=3), fit)[..., 1], 0, np.sqrt(1.81))
-    with pytest.raises(ub.UnsupportedError, match="average the draws"):
-        ub.predict(autoregression([1, 3, 5]), fit, kind="mean")
+    means = predicted(autoregression([1, 3, 5, np.nan, np.nan]), fit, kind="mean")
+    np.testing.assert_allclose(means[0, 0, :4], [0, 0.9, 2.7, 4.5])
+    assert_moments(means[..., 4], 4.05, 0.9)
 
 
 @pytest.mark.parametrize("arguments", [{"length": 12}, {"y": [5, np.nan]}, {"y": [np.nan] * 3}])

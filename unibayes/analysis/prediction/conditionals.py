@@ -88,6 +88,9 @@ def mean_of_outcome(outcome: Outcome, settings: Settings, rng: np.random.Generat
     """The mean of what `draw_outcome` draws, at each setting."""
     whole = (settings.count, *outcome.batch_shape)
     with about(outcome.name, ' Use kind="draw", and average the draws.'):
+        if isinstance(series := outcome.distribution, Markov):
+            observed = np.full(outcome.shape, np.nan) if outcome.value is None else outcome.value
+            return series._mean_given(rng, outcome.batch_shape, settings, observed)
         numeric = outcome.distribution._at(settings, len(outcome.batch_shape))
         numeric._check()
         means = np.broadcast_to(numeric.mean, (settings.count, *outcome.shape))
