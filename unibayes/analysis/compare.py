@@ -113,11 +113,14 @@ def compare(
             strict=True,
         )
     ]
-    by, folds = (_shared_labels(x, list(named.values()), outcome) for x in (by, folds))
+    order = (*bases[0].observed, *bases[0].factors)
+    by, folds = (_shared_labels(x, list(named.values()), outcome, order) for x in (by, folds))
     designs: list[Design | str] = []
     for model in named.values():
         try:
-            designs.append(Design(Rows(model, outcome), by, folds, ahead, None, context.seed))
+            designs.append(
+                Design(Rows(model, outcome, order), by, folds, ahead, None, context.seed)
+            )
         except UnsupportedError as error:
             designs.append(str(error))
 
@@ -188,10 +191,12 @@ def _why_no_evidence(basis: Basis, bases: list[Basis]) -> str | None:
     return next(filter(None, reasons), None)
 
 
-def _shared_labels(given: Any, models: list[Model], outcome: str | None) -> Any:
+def _shared_labels(
+    given: Any, models: list[Model], outcome: str | None, order: Sequence[str]
+) -> Any:
     """A dimension's name as a label for each row, since a pooled model has no such dimension."""
     owners = [model for model in models if isinstance(given, str) and given in model.coords]
-    return labels_along(Rows(owners[0], outcome), given) if owners else given
+    return labels_along(Rows(owners[0], outcome, order), given) if owners else given
 
 
 def _with_evidence_and_bic(entry: _Entry) -> _Entry:

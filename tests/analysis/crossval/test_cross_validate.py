@@ -357,3 +357,60 @@ def test_refits_do_not_depend_on_where_they_run(capsys):
 def test_bad_arguments_are_refused(arguments, text):
     with pytest.raises(ub.UnibayesError, match=text):
         ub.cross_validate(grouped(), **arguments)
+
+
+def assert_near_sum(model, log_prior, terms):
+    """For one unknown on a grid, with the terms of each row along the first axis."""
+    whole = special.logsumexp(log_prior + terms.sum(0))
+    rest = [special.logsumexp(log_prior + np.delete(terms, i, 0).sum(0)) for i in range(len(terms))]
+    assert_near(ub.cross_validate(model, seed=1), whole - np.array(rest))
+
+
+def test_a_row_that_pins_a_change_point_is_refitted():
+    t, y = np.arange(8), np.repeat([0.0, 4.0], 4)
+
+    @ub.model
+    def step():
+        is_late = t >= ub.latent("k", dist.DiscreteUniform(1, 7))
+        ub.observe("y", dist.Normal(ub.math.where(is_late, 4, 0), 0.5), y)
+
+    assert_near_sum(step(), 0, stats.norm(4 * (t[:, None] >= t[1:]), 0.5).logpdf(y[:, None]))
+
+
+def test_a_row_that_rules_out_a_mode_is_refitted():
+    y, is_plain, grid = np.array([4, 4.1, 3.9, 2]), np.arange(4) == 3, np.linspace(-5, 5, 2001)
+
+    @ub.model
+    def signed():
+        x = ub.latent("x", dist.Normal(0, 2))
+        ub.observe("y", dist.Normal(ub.math.where(is_plain, x, x**2), 0.3), y)
+
+    terms = stats.norm(np.where(is_plain[:, None], grid, grid**2), 0.3).logpdf(y[:, None])
+    assert_near_sum(signed(), stats.norm(0, 2).logpdf(grid), terms)
+
+
+def test_a_row_that_bounds_a_count_is_refitted():
+    y, sizes = np.array([3, 5, 4, 6, 2, 7, 1, 9]), np.arange(1, 61)
+
+    @ub.model
+    def serial_numbers():
+        ub.observe("y", dist.DiscreteUniform(1, ub.latent("n", dist.DiscreteUniform(1, 60))), y)
+
+    assert_near_sum(serial_numbers(), 0, np.where(y[:, None] <= sizes, -np.log(sizes), -np.inf))
+
+
+def test_times_in_text_are_not_taken_in_alphabetical_order():
+    with pytest.raises(ub.DataError, match="'Apr' sorts before 'Feb'"):
+        ub.cross_validate(level(Y[:4]), by=["Jan", "Feb", "Mar", "Apr"], ahead=1)
+    found = ub.cross_validate(level(Y[:2]), by=["2020-11", "2020-02"], ahead=1, seed=1)
+    assert list(found.table.index) == ["2020-11"]
+
+
+@pytest.mark.parametrize("folds", [None, 2])
+def test_rows_are_paired_whatever_the_order_of_the_outcomes(folds):
+    @ub.model
+    def two(names):
+        for name in names:
+            ub.observe(name, dist.Normal(0, 1), {"a": X, "b": Y}[name])
+
+    assert ub.compare([two("ab"), two("ba")], folds=folds, seed=1).diff_se.max() < 1e-9

@@ -15,6 +15,7 @@ from unibayes.density.terms import add_up
 from unibayes.dist.missing import patterns
 from unibayes.engine.compiler import native_compiler
 from unibayes.graph import Expr
+from unibayes.language import Latent
 
 _ELEMENTS_PER_BLOCK = 2**21
 
@@ -32,6 +33,15 @@ class UnitLikelihood:
     def __init__(self, rows: Rows, units: Units) -> None:
         self.rows, self.units = rows, units
         self._owned = own_latents(rows, units)
+
+    def shared_elements(self, latent: Latent) -> np.ndarray:
+        """Where the elements that no one unit owns lie in the flattened latent."""
+        owned = [
+            own.elements(np.flatnonzero(own.members != NONE)).ravel()
+            for own in self._owned
+            if own.latent is latent
+        ]
+        return np.setdiff1d(np.arange(latent.value.size), owned)
 
     def blocks(
         self, settings: Settings, chosen: np.ndarray, absent: np.ndarray | None = None

@@ -55,7 +55,7 @@ class Own:
         """Ready to be integrated out at these draws, or None if it cannot be."""
         if self.axis is not None:
             return self
-        found = conditional(self.latent, _values(self.latent), settings)
+        found = conditional(self.latent, values_of(self.latent), settings)
         return None if found is None else replace(self, given_rest=found)
 
     def by_member(self, x: Expr, units: np.ndarray) -> Expr:
@@ -124,7 +124,7 @@ def integrated(
     frees = list(values)[-len(owned) :]
     integrand = _Integrand(graph.substitute([terms], nodes)[0], values, owned, frees, units)
     if not typical:
-        sums = [integrand.value(np.array(value)) for value in _values(owned[0].latent)]
+        sums = [integrand.value(np.array(value)) for value in values_of(owned[0].latent)]
         return special.logsumexp(sums, 0).T
     return log_integrals(integrand, [integrand.drawn, np.concatenate(typical, -1)]).T
 
@@ -185,14 +185,14 @@ def _candidates(rows: Rows, units: Units) -> Iterator[Latent]:
 
 def _has_coordinates(latent: Latent) -> bool:
     if latent.is_discrete:
-        return len(_values(latent)) > 0
+        return len(values_of(latent)) > 0
     try:
         return type(transform_onto(latent.prior.support)) is Bounded
     except UnsupportedError:
         return False
 
 
-def _values(latent: Latent) -> np.ndarray:
+def values_of(latent: Latent) -> np.ndarray:
     """Those of a discrete latent, or none if they are too many."""
     if isinstance(support := latent.prior.support, Integers):
         lower, upper = numbers_of(support.lower), numbers_of(support.upper)

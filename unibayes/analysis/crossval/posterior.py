@@ -8,7 +8,7 @@ import numpy as np
 
 from unibayes import results
 from unibayes.density import Settings
-from unibayes.dist.supports import Interval
+from unibayes.dist.supports import Integers, Interval
 from unibayes.errors import UnsupportedError
 from unibayes.graph import Expr, as_expr
 from unibayes.inference.infer import infer_quietly
@@ -68,7 +68,8 @@ def sample(
 
 def unknown_bounds(site: Site) -> list[Expr]:
     """The bounds of an outcome's support that depend on latents."""
-    if isinstance(site, Outcome) and isinstance(support := site.distribution.support, Interval):
+    support = site.distribution.support if isinstance(site, Outcome) else None
+    if isinstance(support, Interval | Integers):
         return [x for x in map(as_expr, (support.lower, support.upper)) if not x.is_known]
     return []
 

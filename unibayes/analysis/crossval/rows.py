@@ -1,7 +1,7 @@
 """The observations that cross-validation scores, numbered in one sequence."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -54,15 +54,20 @@ class Source:
 
 
 class Rows:
-    """The observed rows of one outcome, or of every outcome and likelihood factor."""
+    """The observed rows of one outcome, or of every outcome and likelihood factor.
 
-    def __init__(self, model: Model, outcome: str | None = None) -> None:
+    If `order` names the same sites, they come in that order, so that models' rows pair up.
+    """
+
+    def __init__(self, model: Model, outcome: str | None = None, order: Sequence[str] = ()) -> None:
         self.given, model = model, whole_model(model)
         require_likelihood(model, "Cross-validation")
         require_known_roles(model, "Cross-validation")
         sites: list[Outcome | Factor] = [*model.observed]
         sites += [factor for factor in model.factors if factor.likelihood]
         names = [site.name for site in sites]
+        if set(names) == set(order):
+            sites.sort(key=lambda site: order.index(site.name))
         if not sites:
             raise ModelError(f"{model.name!r} has no observed outcome to cross-validate.")
         if outcome is not None and outcome not in names:
@@ -72,7 +77,7 @@ class Rows:
         for site in model.observed:
             if not site.distribution._is_normalized:
                 raise UnsupportedError(f"The density of {site.name!r} is not normalised.")
-        self.model, self.outcome = model, outcome
+        self.model, self.outcome, self.order = model, outcome, order
         self.sources = [Source.of(site) for site in sites if outcome in (None, site.name)]
         self.unscored = [site for site in sites if outcome not in (None, site.name)]
         self.copies = np.concatenate([source.copies for source in self.sources])
@@ -81,7 +86,7 @@ class Rows:
         return len(self.copies)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return type(self), (self.given, self.outcome)
+        return type(self), (self.given, self.outcome, self.order)
 
     def split(self, values: np.ndarray) -> Iterator[tuple[Source, np.ndarray]]:
         """Each source, with its share of an array that has a value for every row."""

@@ -10,6 +10,7 @@ from unibayes.analysis.crossval.refits import MOST_REFITS, Fitting, Refits
 from unibayes.analysis.crossval.rows import Rows
 from unibayes.analysis.crossval.scores import Scores, average, leverages
 from unibayes.analysis.crossval.units import Units
+from unibayes.analysis.crossval.unseen import hides_mass
 from unibayes.density import Settings
 from unibayes.passes.marginalize import integrated
 from unibayes.results import Fit
@@ -30,13 +31,16 @@ def leave_one_out(refits: Refits, fit: Fit | None) -> Scores:
     if fault:
         refits.faults.append(f"The fit failed: {fault}. See ub.diagnose.")
         return scores
-    for block in UnitLikelihood(rows, units).blocks(settings, np.arange(len(units))):
+    likelihood = UnitLikelihood(rows, units)
+    for block in likelihood.blocks(settings, np.arange(len(units))):
         found = average(block.log_likelihood, -block.log_likelihood, "psis")
         found.method[block.is_integrated] = "integrated"
         # A row that pins its own latent has weights whose tail no draw has seen.
         found.is_sound[block.has_own & ~block.is_integrated] = False
         scores[block.units], risk[block.units] = found, _risk(block.log_likelihood)
     scores.is_sound[units.codes[_holds_a_bound(rows, settings)]] = False
+    rng = np.random.default_rng(refits.context.seed)
+    scores.is_sound[hides_mass(likelihood, settings, scores.elpd, rng)] = False
     scores.is_sound[_lucky(scores.is_sound, risk)] = False
 
     poor = np.flatnonzero(~scores.is_sound)

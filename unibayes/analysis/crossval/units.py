@@ -1,5 +1,6 @@
 """What is predicted as one: a row, a group of rows, or a step in time."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Self
@@ -14,6 +15,7 @@ from unibayes.language import Latent, labels
 from unibayes.passes.conjugacy.discrete import spans_of
 
 NONE = -1
+_YEAR_FIRST = re.compile(r"\d{4}[-+/:. \dQTWZ]*")  # As in 2020-07-01 and 2020Q3.
 
 
 @dataclass(frozen=True, eq=False)
@@ -58,7 +60,10 @@ class Units:
     def of_steps(cls, rows: Rows, by: Any) -> Self:
         """Time runs along the outcomes' first axis, unless `by` gives each row's time."""
         if by is not None:
-            return cls.of_groups(rows, by, noun="step")
+            steps = cls.of_groups(rows, by, noun="step")
+            if not labels.has_own_order(by):
+                _require_order_in_time(steps)
+            return steps
         first = rows.sources[0]
         if not first.shape or any(x.shape[:1] != first.shape[:1] for x in rows.sources):
             raise ModelError(
@@ -121,6 +126,21 @@ def members_used(
     if any((first < last).any() for first, last in spans):
         return None
     return [last.clip(NONE).astype(np.int64).ravel() for _, last in spans]
+
+
+def _require_order_in_time(steps: Units) -> None:
+    """Text is sorted by the alphabet, which puts "Apr" before "Jan", and "w10" before "w2"."""
+    names = steps.labels.tolist()
+    if steps.labels.dtype.kind != "U" or names != sorted(names):
+        return
+    is_dated = len(set(map(len, names))) == 1 and all(map(_YEAR_FIRST.fullmatch, names))
+    firsts = np.unique(steps.codes, return_index=True)[1]
+    if len(early := np.flatnonzero(np.diff(firsts) < 0)) and not is_dated:
+        raise DataError(
+            f"`by` gives the times as text, whose order is not known: {names[early[0]]!r} sorts "
+            f"before {names[early[0] + 1]!r}, but comes after it in the rows. Give `by` numbers, "
+            "dates or an ordered categorical."
+        )
 
 
 def _given_folds(units: Units, folds: Units) -> np.ndarray:
