@@ -116,3 +116,26 @@ def test_a_spike_beside_an_improper_prior_is_not_vouched_for():
         ub.observe("y", dist.Normal(ub.latent("a", dist.Flat()) + shift * np.arange(5), 1), Y)
 
     assert "'shift' has a spike" in ub.evidence(level(), seed=1).notes[0]
+
+
+@pytest.mark.parametrize("width", [1e-3, 1e-6])
+def test_a_needle_at_a_reading_is_counted_with_its_slab(width):
+    @ub.model
+    def perhaps_precise():
+        x = ub.latent("x", dist.Normal(0, 3))
+        ub.observe("y", dist.Mixture([0.5, 0.5], dist.Normal(x, [2, width])), 1.3)
+
+    truth = np.log(stats.norm(0, np.hypot(3, [2, width])).pdf(1.3).mean())
+    assert_right(ub.evidence(perhaps_precise(), seed=2), truth)
+
+
+def test_a_heavier_mode_is_found_under_a_vague_prior():
+    y, x = np.array([0, 0.1, -0.1, 20, 20.1, 19.9, 20.05]), np.arange(-10, 30, 0.002)
+
+    @ub.model
+    def clusters():
+        ub.observe("y", dist.StudentT(2, ub.latent("mu", dist.Normal(0, 1e5)), 0.02), y)
+
+    terms = stats.t(2, x, 0.02).logpdf(y[:, None]).sum(0) + stats.norm(0, 1e5).logpdf(x)
+    fit = ub.infer(clusters(), seed=1, init={"mu": 0})
+    assert_right(ub.evidence(clusters(), fit, seed=1), special.logsumexp(terms) + np.log(0.002))

@@ -2,13 +2,14 @@
 
 The proposal is a mixture with a Student t at each mode that a search finds, and a wider one for
 its tails. Half of the weight follows Laplace's masses and half is spread evenly, so that a mode
-whose mass was misjudged is still drawn from (Hesterberg 1995). Z is the mean of density over
-proposal.
+whose mass was misjudged is still drawn from (Hesterberg 1995). One more covers the draws, since a
+search takes a slab for the foot of its spike. Z is the mean of density over proposal.
 """
 
 import itertools
 import math
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 from scipy import special
@@ -16,7 +17,8 @@ from scipy import special
 from unibayes.algorithms.modes.mass import Mode
 from unibayes.analysis.evidence.estimate import Estimate
 from unibayes.analysis.evidence.integrand import Integrand
-from unibayes.analysis.evidence.missed_modes import needles, survey
+from unibayes.analysis.evidence.landmarks import modes_at_landmarks
+from unibayes.analysis.evidence.missed_modes import is_same, survey
 from unibayes.engine import ONE_BLAS_THREAD
 from unibayes.numerics.psis import pareto_k
 from unibayes.numerics.student_t import log_student_t
@@ -25,6 +27,7 @@ from unibayes.numerics.weights import effective_size, log_mean
 _DRAWS = 16_000
 _DF = 4
 _WIDER, _WIDER_SHARE = 4.0, 0.25
+_DRAWN_SHARE = 0.1
 _MOST_PARETO_K = 0.5  # Above it the weights have no variance, so their error means nothing.
 _HARMLESS = math.log(20)  # A greatest weight, over the mean, that no tail could lie behind.
 _LEAST_ESS = 800
@@ -37,13 +40,17 @@ def across_modes(f: Integrand, rng: np.random.Generator) -> Estimate | None:
     """None if there is no mode to start from, or if the weights fail."""
     with ONE_BLAS_THREAD:
         landscape = survey(f, rng)
-        spikes = [mode for mode in needles(f) if mode.is_firm]
+        spikes = [
+            x for x in modes_at_landmarks(f) if not any(map(partial(is_same, x), landscape.modes))
+        ]
         if not (modes := sorted([*landscape.modes, *spikes], key=lambda mode: -mode.log_mass)):
             return None
         modes = [x for x in modes if x.log_mass - modes[0].log_mass > _LEAST_LOG_SHARE]
         shares = (special.softmax([x.log_mass for x in modes]) + 1 / len(modes)) / 2
         modes += [replace(x, root=_WIDER * x.root) for x in modes]
         shares = np.outer([1 - _WIDER_SHARE, _WIDER_SHARE], shares).ravel()
+        modes.append(_around(f.rows))
+        shares = np.append((1 - _DRAWN_SHARE) * shares, _DRAWN_SHARE)
         counts, size = np.ceil(shares * _DRAWS).astype(int), f.space.size
         parts = []
         for mode, count in zip(modes, counts, strict=True):
@@ -65,6 +72,13 @@ def across_modes(f: Integrand, rng: np.random.Generator) -> Estimate | None:
     fault = "The search may have missed a mode. Narrow the priors, so that fewer are possible."
     may_combine = size > 1 and _are_nested(landscape.weighty + spikes)
     return found.adding(faults=[fault] * (may_combine or not landscape.is_complete))
+
+
+def _around(rows: np.ndarray) -> Mode:
+    """The normal with the moments of the draws."""
+    variances, axes = np.linalg.eigh(np.atleast_2d(np.cov(rows.T)))
+    root = axes * np.sqrt(variances.clip(np.finfo(float).eps * variances[-1] + 1e-300))
+    return Mode(rows.mean(0), root, math.nan, math.nan, is_firm=False)
 
 
 def _are_nested(modes: list[Mode]) -> bool:

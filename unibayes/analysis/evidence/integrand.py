@@ -19,7 +19,7 @@ class Integrand:
     """Where labels can be traded, the draws and the density are folded onto one labelling."""
 
     def __init__(self, change: Reparameterized, symmetry: Symmetry) -> None:
-        self._change, self.symmetry = change, symmetry
+        self._change, self.model, self.symmetry = change, change.original, symmetry
         self.density = native_compiler().compile(change.model)
         self.space = Unconstrained(change.model)
         names = dict(zip(change.inverses, change.formulas, strict=True))
@@ -32,6 +32,12 @@ class Integrand:
     @property
     def rows(self) -> np.ndarray:
         return self.chains.reshape(-1, self.space.size)
+
+    @property
+    def remoteness(self) -> np.ndarray:
+        """How far each of the rows is from their middle, in standard deviations."""
+        rows = self.rows
+        return np.linalg.norm((rows - np.median(rows, 0)) / rows.std(0), axis=1)
 
     def log_density(self, x: np.ndarray) -> np.ndarray:
         with np.errstate(invalid="ignore"):
@@ -48,7 +54,20 @@ class Integrand:
         if not self.symmetry.is_folded:
             return x
         values = self.symmetry.folded(self._latents(x[None]))
-        return self._coordinates(Settings(self._change.original, values, 1))[0]
+        return self._coordinates(Settings(self.model, values, 1))[0]
+
+    def moved(self, x: np.ndarray, numbers: np.ndarray) -> np.ndarray:
+        """A point with each element of each latent set to each number that it can be, in turn."""
+        own = self._latents(x[None])
+        flat = np.concatenate([value.ravel() for value in own.values()])
+        rows = np.where(np.eye(len(flat)), numbers[:, None, None], flat).reshape(-1, len(flat))
+        parts = np.split(rows, np.cumsum([value.size for value in own.values()])[:-1], 1)
+        values = {
+            name: part.reshape(len(rows), *value.shape[1:])
+            for (name, value), part in zip(own.items(), parts, strict=True)
+        }
+        points = self._coordinates(Settings(self.model, values, len(rows)))
+        return points[np.isfinite(points).all(1)]
 
     def _latents(self, x: np.ndarray) -> dict[str, np.ndarray]:
         formulas = self._change.formulas

@@ -18,6 +18,7 @@ from unibayes.algorithms.modes.mass import Mode, weigh
 from unibayes.algorithms.modes.search import Landscape, search_modes
 from unibayes.analysis.evidence.estimate import Estimate
 from unibayes.analysis.evidence.integrand import Integrand
+from unibayes.analysis.evidence.landmarks import modes_at_landmarks
 from unibayes.engine import ONE_BLAS_THREAD
 
 _MOST_COORDINATES = 1000
@@ -25,7 +26,6 @@ _ROUNDS, _TOLERANCE = 200, 1e-5
 _POINTS_IN_A_BALL = 1000
 _SAME_PLACE = 1.0  # In standard deviations.
 _FEW = 20  # Coordinates. In more, a single basin is not worth the cubic time of weighing it.
-_ASIDE, _LEAST_RISE, _MOST_NEEDLES = 0.01, 1.0, 4
 _LEAST_SHARE = 1e-3
 _MOST_SHORTFALL, _MOST_ALLOWED_FOR = 0.01, 0.2
 _MOST_SCREENED = 50  # Coordinates. In more, no draw from the prior comes near a narrow mode.
@@ -60,23 +60,9 @@ def with_missed_modes(estimate: Estimate, f: Integrand, rng: np.random.Generator
 
 def survey(f: Integrand, rng: np.random.Generator) -> Landscape:
     """A search that also starts from the draws that lie farthest out, perhaps in a minor mode."""
-    rows = f.rows
-    farthest = rows[np.argsort(-_remoteness(rows))]
+    farthest = f.rows[np.argsort(-f.remoteness)]
     is_small = f.space.size <= _MOST_SCREENED
     return search_modes(f.density, f.space, rng, thorough=is_small, known=farthest)
-
-
-def needles(f: Integrand) -> list[Mode]:
-    """Modes at 0 that are too narrow for a search to hit, as a spike written by hand is."""
-    rows = f.rows
-    scales, start = rows.std(0), rows[_remoteness(rows).argmin()]
-    at_zero, aside = np.where(np.eye(len(start)), 0, start), np.diag(_ASIDE * scales)
-    here, left, right = (f.density.value(at_zero + side * aside) for side in (0, -1, 1))
-    rises = here - np.maximum(left, right)
-    return [
-        weigh(f.density, at_zero[j], np.where(aside[j], _ASIDE**4 * scales, scales) ** 2)
-        for j in np.flatnonzero(rises > _LEAST_RISE)[:_MOST_NEEDLES]
-    ]
 
 
 def _gaps(
@@ -90,13 +76,13 @@ def _gaps(
     lower, upper = np.minimum(lower, own.x[0] - scales), np.maximum(upper, own.x[0] + scales)
     tops = np.array([f.folded(x) for x in landscape.basins.x]).reshape(-1, f.space.size)
     is_plain = landscape.has_one_basin and ((lower < tops) & (tops < upper)).all()
-    if not (spikes := needles(f)) and is_plain and f.space.size > _FEW:
+    if not (spikes := modes_at_landmarks(f)) and is_plain and f.space.size > _FEW:
         return np.zeros(0), np.zeros(0), []
 
     home = weigh(f.density, own.x[0], own.variances[0])
     found, modes = [], list[Mode]()
     for mode in (_folded(f, mode) for mode in [home, *landscape.modes, *spikes] if mode.is_firm):
-        if any(_is_same(x, mode) for x in modes):
+        if any(is_same(x, mode) for x in modes):
             continue
         if (np.maximum(lower - mode.loc, mode.loc - upper) > _widths(mode)).any():
             total = home.log_mass if home.is_firm else estimate.log_evidence
@@ -111,7 +97,7 @@ def _gaps(
     return np.array(shares), np.array(gaps), list(others)
 
 
-def _is_same(a: Mode, b: Mode) -> bool:
+def is_same(a: Mode, b: Mode) -> bool:
     """A spike in the middle of a slab has its place, but not its height."""
     is_near = np.linalg.norm(a.standardized(b.loc)) < _SAME_PLACE
     return bool(is_near and abs(a.log_density - b.log_density) < _SAME_PLACE**2)
@@ -133,10 +119,6 @@ def _ball(
     log_mass = mode.log_mass + special.logsumexp(log_ratios[squares < reach]) - math.log(len(z))
     seen = (mode.standardized(f.rows) ** 2).sum(1) < reach
     return math.exp(min(log_mass - log_evidence, 700)), float(seen.mean())
-
-
-def _remoteness(rows: np.ndarray) -> np.ndarray:
-    return np.linalg.norm((rows - np.median(rows, 0)) / rows.std(0), axis=1)
 
 
 def _widths(mode: Mode) -> np.ndarray:
