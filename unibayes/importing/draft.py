@@ -133,7 +133,7 @@ class Draft:
     def finish(self, source: Source, inputs: Sequence[Value], tolerance: float = 1e-6) -> Model:
         """The model, if it agrees with `source`, which is given the values of `inputs`."""
         declared = recorder.model(self._declare)()
-        model = dataclasses.replace(declared, name=self._name).with_sites(
+        model = dataclasses.replace(declared, name=self._name, is_imported=True).with_sites(
             Potential(x.name, x.dims, x.value, False)
             if isinstance(x, Factor) and x.name in self._potentials
             else Pooled(x.name, x.dims, x.value)

@@ -185,6 +185,7 @@ class Model:
     """The dimensions that `index` coded."""
     implied_labels: Mapping[str, np.ndarray] = dataclasses.field(default_factory=dict)
     """For a latent's dimension with no labels, the columns of the frame that it met."""
+    is_imported: bool = False
     call: ClassVar[Call | None] = None
     """What declared it. No field, so a changed copy has none unless `with_call` says so."""
 

@@ -92,7 +92,21 @@ def evidence(
             f"There is no evidence method {method!r}. {suggest(method, METHODS)}"
         )
     REGISTRY.get(backend)
-    return evidence_of(Job(require_model(model), fit, backend, resolve_seed(seed)), method)
+    model = require_model(model)
+    if model.is_imported:
+        _require_normalized(model)
+    return evidence_of(Job(model, fit, backend, resolve_seed(seed)), method)
+
+
+def _require_normalized(model: Model) -> None:
+    """Other libraries need no constants, so their users may not know that one is missing."""
+    require_known_roles(model, "The evidence")
+    if names := Basis.of(model).unnormalized:
+        raise UnsupportedError(
+            f"{model.name!r} has no evidence, since {names[0]!r} is improper or has an unknown "
+            "normalising constant. Give it a proper prior of a named family, truncated if need be. "
+            "Or use ub.compare, on models that share the term, so that its constant cancels."
+        )
 
 
 def evidence_of(job: Job, method: str) -> Evidence:

@@ -27,6 +27,7 @@ _DRAWS, _ROUNDS, _FEWEST_KEPT = 100_000, 10, 400
 def cut_latents(model: Model) -> list[Latent]:
     """Those whose ordering cuts a proper prior by an amount that its density leaves out."""
     cut = [x for x in model.latents if x.ordered and not x.is_iid and x.prior._is_normalized]
+    cut = [x for x in cut if not x.prior._always_increases]
     for latent in cut:
         if unknowns := graph.variables(latent.expressions()):
             raise UnsupportedError(

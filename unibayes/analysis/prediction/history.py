@@ -46,6 +46,8 @@ class History:
         is_ours = "format_version" in results.attributes(self.fit)
         if (blank and not is_ours) or any(old.size != np.prod(x.shape) for x, old in self.pairs):
             return False
+        if self.model.is_imported and self._has_other_predictors():
+            return False
         filled = {x.name: dataclasses.replace(x, value=old.reshape(x.shape)) for x, old in blank}
         sites = tuple(filled.get(site.name, site) for site in self.model.sites)
         try:
@@ -53,6 +55,16 @@ class History:
         except ModelError:
             return False
         return True
+
+    def _has_other_predictors(self) -> bool:
+        """The density may hide them: a stationary process has the same one at shifted inputs."""
+        fitted = stored(self.fit, "constant_data")
+        pairs = [(fitted[x.name], x.value) for x in self.model.data if x.name in fitted]
+        return any(
+            old.ndim and self.counts_rows(len(old), len(old)) and not np.array_equal(old, new)
+            for old, new in pairs
+            if old.shape == new.shape
+        )
 
     def counts_rows(self, fitted: int, new: int) -> bool:
         """Whether an axis of these two sizes has one element for each row of an outcome."""
