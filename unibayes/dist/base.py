@@ -71,6 +71,11 @@ class Distribution(Tails):
     def _is_normalized(self) -> bool:
         return True
 
+    @property
+    def _always_increases(self) -> bool:
+        """Whether all its mass is on increasing vectors, so that ordering it cuts nothing off."""
+        return False
+
     def _require_independent(self, use: str) -> None:
         """Refuse a use that needs the members of the batch to be independent, if they are not."""
 

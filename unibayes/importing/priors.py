@@ -6,7 +6,7 @@ from unibayes import dist, graph
 from unibayes.dist import Distribution
 from unibayes.dist.supports import REAL, Interval, Support, is_absent
 from unibayes.graph import Value
-from unibayes.importing.arrays import compact
+from unibayes.importing.arrays import compact, settled
 
 
 def covers(outer: Support, inner: Support) -> bool:
@@ -48,3 +48,22 @@ def members(d: Distribution, chosen: np.ndarray) -> Distribution | None:
     if d.event_shape or isinstance(d, dist.Markov):
         return None
     return d._members(chosen.shape, np.flatnonzero(chosen))
+
+
+def interleaved(
+    first: Distribution, second: Distribution, is_second: np.ndarray
+) -> Distribution | None:
+    """The batch of which these are the `members` where a mask is false, and where it is true."""
+    constraints, keys = first._constraints(), first.parameters.keys()
+    is_alike = type(first) is type(second) and keys == second.parameters.keys()
+    if not is_alike or keys - constraints.keys():
+        return None
+    places = np.argsort(np.argsort(is_second.ravel(), kind="stable")).reshape(is_second.shape)
+
+    def rows(d: Distribution, key: str, count: int) -> graph.Expr:
+        x = graph.as_expr(d.parameters[key])
+        return graph.broadcast(x, (count, *x.shape[x.ndim - constraints[key].event_rank :]))
+
+    parts = ((first, int((~is_second).sum())), (second, int(is_second.sum())))
+    joined = {k: graph.concatenate([rows(d, k, n) for d, n in parts], 0)[places] for k in keys}
+    return type(first)(**{key: settled(x) for key, x in joined.items()})

@@ -22,12 +22,14 @@ class Translated(Custom):
     """The source's own log density, as `terms` in the variable `value`.
 
     It is drawn from by the source's own code too: `sampler`, which is given the `inputs`.
+    `increasing` says that the source defines it on increasing vectors, and normalises it there.
     """
 
     _family: str = dataclasses.field()
     _kind: Support = dataclasses.field()
     _inputs: tuple[Expr, ...] = dataclasses.field()
     _centre: Expr | None = dataclasses.field()
+    _increasing: bool = dataclasses.field()
 
     def __init__(
         self,
@@ -40,6 +42,7 @@ class Translated(Custom):
         sampler: Sampler | None = None,
         inputs: Sequence[Value] = (),
         centre: Value = None,
+        increasing: bool = False,
     ) -> None:
         x = graph.variable(Argument("x"), value.shape)
         (body,) = graph.substitute([as_expr(terms)], {value: x})
@@ -62,8 +65,13 @@ class Translated(Custom):
             _kind=support,
             _inputs=tuple(map(as_expr, inputs)),
             _centre=None if centre is None else as_expr(centre),
+            _increasing=increasing,
         )
         self.__post_init__()
+
+    @property
+    def _always_increases(self) -> bool:
+        return self._increasing
 
     def _support(self) -> Support:
         if isinstance(self._kind, Interval):
@@ -89,7 +97,12 @@ class Translated(Custom):
         if self._sampler is None:
             raise UnsupportedError(f"Its source has no way to draw from this {self._family}.")
         draws = self._sampler(rng, points.count, [points.evaluate(x) for x in self._inputs])
-        return np.asarray(draws, dtype=float).reshape(points.count, *batch, *self.event_shape)
+        shape = (points.count, *batch, *self.event_shape)
+        if np.size(draws) != np.prod(shape):
+            raise UnsupportedError(
+                f"Its source's draws from this {self._family} have another shape than its values."
+            )
+        return np.asarray(draws, dtype=float).reshape(shape)
 
     def _describe(self, names: Mapping[Expr, str]) -> str:
         return f"{self._family}(...)"

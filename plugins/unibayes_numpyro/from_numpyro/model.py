@@ -266,4 +266,5 @@ class _Import:
             normalized=is_normalized,
             sampler=Sampler(site.rebuild, dtypes, value.shape) if can_draw else None,
             inputs=inputs if can_draw else (),
+            increasing=site.is_ordered,
         )

@@ -14,7 +14,7 @@ from jax.ad_checkpoint import checkpoint_name
 from numpyro import handlers
 from numpyro.distributions.transforms import biject_to
 
-from unibayes.extend import graph
+from unibayes.extend import UnsupportedError, graph
 from unibayes_numpyro.from_numpyro import families
 
 Message = dict[str, Any]
@@ -92,14 +92,28 @@ KEY = np.zeros(2, np.uint32)
 def _messages(
     model: Callable[[], object], key: jax.Array, value_of: Callable[[Message], Any]
 ) -> dict[str, Message]:
+    subsampled = []
+
     def substitute(site: Message) -> Any:
         if site["type"] == "plate":  # Every row is taken, and not a subsample.
-            site["args"] = (site["args"][0], None)
-            return jnp.arange(site["args"][0])
+            size, batch = site["args"]
+            if batch not in (None, size):
+                subsampled.append((site["name"], size))
+            site["args"] = (size, None)
+            return jnp.arange(size)
         return value_of(site) if site["type"] == "sample" and not site["is_observed"] else None
 
     with handlers.trace() as messages, handlers.substitute(substitute_fn=substitute):
-        handlers.seed(model, key)()
+        try:
+            handlers.seed(model, key)()
+        except (TypeError, ValueError) as error:
+            if not subsampled or "broadcast" not in str(error):
+                raise
+            name, size = subsampled[-1]
+            raise UnsupportedError(
+                f"{name!r} cannot be imported: the plate has {size} rows, but its data seem to be "
+                f"one batch of them. Give it all its data, and no `subsample_size`. ({error})"
+            ) from error
     return {name: x for name, x in messages.items() if x["type"] in ("sample", "deterministic")}
 
 
@@ -164,7 +178,6 @@ def _site(message: Message, messages: Mapping[str, Message]) -> Site:
         base.censored if is_censored else None,
         parameters=parameters,
     )
-    is_plain = mask is True and scale is None and type(base).__module__.startswith("numpyro.")
     return site(
         "observed" if message["is_observed"] else "latent",
         tuple(map(axes.get, range(-value.ndim, 0))),
@@ -172,10 +185,22 @@ def _site(message: Message, messages: Mapping[str, Message]) -> Site:
         is_ordered="OrderedVector" in type(families.elements_of(d.support)).__name__,
         is_nonnegative=families.is_nonnegative(d.support),
         is_flat=is_flat,
-        is_normalized=is_plain and not is_flat,
+        is_normalized=scale is None and _is_normalized(d),
         rebuild=rebuild,
         arrays=arrays,
     )
+
+
+def _is_normalized(d: Any) -> bool:
+    """Whether it and all its parts are proper families of NumPyro's own, on their own supports."""
+    base, mask = families.unwrapped(d)
+    if mask is not True or isinstance(base, nd.ImproperUniform) or "support" in vars(d):
+        return False
+    if base is not d:
+        return _is_normalized(base)
+    held = [x for v in vars(d).values() for x in (v if isinstance(v, list | tuple) else [v])]
+    parts = [x for x in held if isinstance(x, nd.Distribution)]
+    return type(d).__module__.startswith("numpyro.") and all(map(_is_normalized, parts))
 
 
 def _taken_apart(d: Any) -> tuple[Any, list[Any]]:

@@ -1,7 +1,7 @@
 """Declare each variable of a PyMC model, and check the result against PyMC's own log density."""
 
 import warnings
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -63,13 +63,14 @@ class _Import:
         self._families = Families(self._read)
         self._conditionals: dict[Variable, Conditional] = {}
         self._recorded = [x for x in source.deterministics if x.name not in reporting.omitted]
+        self._free = list(source.free_RVs)
+        self._nodes = nodes_before([*source.basic_RVs, *source.potentials, *self._recorded], ())
 
     def finish(self) -> Model:
         source, draft, read = self._source, self._draft, self._read
         self._declare_data()
         variables = set(source.basic_RVs)
-        nodes = nodes_before([*source.basic_RVs, *source.potentials, *self._recorded], ())
-        for node in nodes:
+        for node in self._nodes:
             if rvs := [x for x in node.outputs if x in variables]:
                 with importing.naming_failures(rvs[0].name):
                     self._declare_random(rvs)
@@ -78,19 +79,19 @@ class _Import:
                 draft.factor(x.name, read(x))
         for x in self._recorded:
             with importing.naming_failures(x.name):
-                draft.deterministic(x.name, read(x), self._dims(x))
+                self._declare_recorded(x)
         for name, shift in self._reporting.shifts.items():
             rv = source[name]
             draft.deterministic(name, read(rv) + read(shift), self._dims(rv), check=False)
-        has_ode = any(name_of(node.op) == "DifferentialEquation" for node in nodes)
-        inputs = [read(rv) for rv in source.free_RVs]
+        has_ode = any(name_of(node.op) == "DifferentialEquation" for node in self._nodes)
+        inputs = [read(rv) for rv in self._free]
         return draft.finish(self._evaluate, inputs, *[_TOLERANCE_OF_ODES] * has_ode)
 
     def _evaluate(self, values: list[np.ndarray]) -> tuple[dict[str, Any], dict[str, Any]]:
         """PyMC's terms and deterministics, at values of its free variables."""
         source = self._source
         given = {x: y for x, y in self._read.values.items() if not isinstance(y, Expr)}
-        for rv, value in zip(source.free_RVs, values, strict=True):
+        for rv, value in zip(self._free, values, strict=True):
             given[rv] = arrays.settled(value, rv.dtype)
         read = Reader(given)
         results = {}
@@ -139,11 +140,34 @@ class _Import:
         observed = [rv for rv in rvs if rv in self._source.observed_RVs]
         for rv in observed:
             self._bind_outcome(rv, families[rv])
-        for rv in rvs:
-            if rv not in observed:
+        self._free += filter(self._is_stale_parent, observed)
+        for rv in sorted(rvs, key=observed.__contains__):
+            if rv in self._free:
                 self._declare_latent(rv, families[rv])
-        for rv in observed:
-            self._declare_outcome(rv, families[rv])
+            else:
+                self._declare_outcome(rv, families[rv])
+
+    def _declare_recorded(self, x: Variable) -> None:
+        """An imputed variable holds its observations, so a prediction has an outcome in its place.
+
+        If it has no family of ours, only its two parts are predicted.
+        """
+        read, names = self._read, self._source.named_vars
+        seen, unseen = (names.get(f"{x.name}_{part}") for part in ("observed", "unobserved"))
+        if not (self._to_predict and seen in self._source.observed_RVs and unseen in self._free):
+            self._draft.deterministic(x.name, read(x), self._dims(x))
+        elif seen.name not in self._verbatim and (whole := self._joined(x, seen, unseen)):
+            self._draft.observe(x.name, whole, None, read(x).shape, self._dims(x))
+
+    def _joined(self, x: Variable, seen: Variable, unseen: Variable) -> dist.Distribution | None:
+        """The family that PyMC took apart to impute it."""
+        if seen.owner is unseen.owner:
+            return self._families.of(seen.owner.inputs[0])
+        first, second, gaps = self._families.of(seen), self._families.of(unseen), self._read(unseen)
+        if first is None or second is None or gaps.op != "variable":
+            return None
+        (marked,) = graph.evaluate([self._read(x)], {gaps: np.full(gaps.shape, np.nan)})
+        return priors.interleaved(first, second, np.isnan(marked))
 
     # Outcomes
 
@@ -159,11 +183,17 @@ class _Import:
             graph.variable(f"new values of {rv.name}", shape) if is_stale else data
         )
 
+    def _is_stale_parent(self, rv: Variable) -> bool:
+        """Whether others depend on an outcome that has no values for the new rows."""
+        return isinstance(self._read(rv), Expr) and any(
+            rv in node.inputs and not name_of(node.op).startswith("Shape") for node in self._nodes
+        )
+
     def _declare_outcome(self, rv: Variable, family: dist.Distribution | None) -> None:
         value = self._read(rv)
         if family is None:
             support = supports.REAL if rv.dtype.startswith("float") else supports.INTEGER
-            is_normalized = name_of(rv.owner.op) not in _UNNORMALIZED
+            is_normalized = not any(map(_is_improper, _operations(self._conditionals[rv].draws)))
             family = self._translated(rv, graph.variable("x", value.shape), support, is_normalized)
         data = None if isinstance(value, Expr) else value
         self._draft.observe(rv.name, family, data, value.shape, self._dims(rv))
@@ -206,9 +236,9 @@ class _Import:
         if prior is None:
             support = default.support if default and is_whole else region.support
             support = support if rv.dtype.startswith("float") else supports.INTEGER
-            prior = self._translated(
-                rv, value, support, is_whole and _is_normalized(rv), centred=True
-            )
+            parts = _operations(self._conditionals[rv].draws)
+            is_normalized = is_whole and not region.ordered and all(map(_is_normalized, parts))
+            prior = self._translated(rv, value, support, is_normalized, centred=True)
         init = None if region.ordered else self._source.rvs_to_initial_values.get(rv)
         init = None if isinstance(init, str | Variable) else init
         self._draft.latent(name, value, prior, self._dims(rv), ordered=region.ordered, init=init)
@@ -257,13 +287,22 @@ def _as_label(name: str, prior: dist.Distribution | None) -> str:
     return arrays.Nonnegative(name) if lower is not None and (lower >= 0).all() else name
 
 
-def _is_normalized(rv: Variable) -> bool:
+def _operations(draws: Sequence[Variable]) -> Iterator[Any]:
+    """All that a draw is made of, such as a mixture's components or a walk's first value."""
+    for node in nodes_before(draws, ()):
+        yield node.op
+        yield getattr(node.op, "base_rv_op", node.op)
+        yield from _operations(getattr(node.op, "inner_outputs", ()))
+
+
+def _is_improper(op: Any) -> bool:
+    return name_of(op) in _UNNORMALIZED
+
+
+def _is_normalized(op: Any) -> bool:
     """A user's own `logp` may lack its constant, and PyMC gives the missing elements of a joint
     value no density of their own."""
-    op = rv.owner.op
     is_custom = any(kind.__name__.startswith("Custom") for kind in type(op).__mro__)
     if is_custom:
         return getattr(op, "inline_logprob", False)
-    return name_of(op) not in _UNNORMALIZED and not (
-        name_of(op) == "PartialObservedRV" and op.ndim_supp
-    )
+    return not _is_improper(op) and not (name_of(op) == "PartialObservedRV" and op.ndim_supp)

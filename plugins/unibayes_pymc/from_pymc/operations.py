@@ -286,6 +286,12 @@ def _solve_columns(op: Any, a: Expr, b: Expr) -> Expr:
     return m.solve_triangular(a, b, op.lower)
 
 
+def _pseudoinverse(node: Apply, a: Expr) -> Expr:
+    """For a matrix of full rank. The import's check refuses any other."""
+    is_tall = a.shape[-2] >= a.shape[-1]
+    return m.solve(a.mT @ a, a.mT) if is_tall else m.solve(a @ a.mT, a).mT
+
+
 def _cholesky(node: Apply, a: Expr) -> Expr:
     return m.cholesky(a) if _core(node).lower else m.cholesky(a.mT).mT
 
@@ -318,6 +324,7 @@ BATCHED: dict[str, Rule] = {
     "Cholesky": _cholesky,
     **dict.fromkeys(["Solve", "SolveTriangular", "CholeskySolve"], _solve),
     "MatrixInverse": lambda node, a: arrays.inverse(a),
+    "MatrixPinv": _pseudoinverse,
     "Det": lambda node, a: arrays.determinant(a),
     "Expm": lambda node, a: arrays.exponential(a),
     "LogDet": lambda node, a: arrays.signed_log_det(a)[1],
