@@ -234,7 +234,7 @@ class Distribution(Tails):
         missing: np.ndarray,
         values: np.ndarray,
     ) -> np.ndarray:
-        """Draws of the elements `missing` of a vector, given that the elements `seen` hold `values`."""
+        """Draws of the elements `missing` of a vector, given that those `seen` hold `values`."""
         raise self._lacks("conditional for some of its elements")
 
     def _at(self, points: Points, batch_rank: int) -> Self:
