@@ -70,6 +70,23 @@ def test_relabellings_are_not_mixed():
     assert ub.infer(build(mixture), seed=1).posterior["mu"].std(("chain", "draw")).max() < 0.3
 
 
+def test_overlapping_components_are_put_in_order_and_other_exchangeable_latents_are_not():
+    y = stats.norm.rvs(np.repeat([-0.7, 0.7], 20), random_state=1)
+
+    def mixture():
+        ub.latent("spare", dist.Normal(0, 1), shape=2)
+        parts = dist.Normal(ub.latent("mu", dist.Normal(0, 2), shape=2), 1)
+        ub.observe("y", dist.Mixture([0.5, 0.5], parts), y)
+
+    grid = np.linspace(-4, 4, 200)
+    each = stats.norm.pdf(y, grid[:, None])
+    weights = (each[:, None] + each).prod(-1) * np.outer(*[stats.norm.pdf(grid, 0, 2)] * 2)
+    means = [np.average(f.outer(grid, grid), weights=weights) for f in (np.minimum, np.maximum)]
+    posterior = ub.infer(build(mixture), seed=1).posterior
+    assert_moments(posterior["mu"], means)
+    assert_moments(posterior["spare"], [0, 0])
+
+
 def test_several_modes_give_the_same_draws_on_any_cores_and_from_a_checkpoint(tmp_path):
     expected = ub.infer(three_peaks(), seed=1, cores=1).posterior["x"]
     for _ in range(2):

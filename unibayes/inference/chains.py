@@ -8,6 +8,7 @@ from unibayes.engine import NUTS, Backend, Context, Draws, Gibbs, Metropolis
 from unibayes.inference.coordinates import Choice, choose_coordinates
 from unibayes.inference.mode_shares import in_due_shares
 from unibayes.inference.mode_starts import find_modes_to_start_in
+from unibayes.inference.one_labelling import in_one_labelling
 from unibayes.inference.reruns import until_ess, until_mixed, with_shorter_steps_if_needed
 from unibayes.inference.rewritten import checked, restored, with_starts_carried
 from unibayes.language import Model
@@ -41,7 +42,7 @@ def run_chains(backend: Backend, model: Model, request: ChainRequest, context: C
             draws = in_due_shares(found, draws, request.chains, context)
         elif found:
             draws = dataclasses.replace(draws, problems=[*draws.problems, *found.problems])
-        return restored(change, draws, context)
+        return in_one_labelling(model, restored(change, draws, context))
 
     if isinstance(request, Metropolis):
         draws = run(request)

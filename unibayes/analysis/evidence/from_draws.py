@@ -7,12 +7,12 @@ from dataclasses import replace
 import numpy as np
 
 from unibayes import results
+from unibayes.algorithms.modes.label_switching import Symmetry
 from unibayes.algorithms.weighting.spikes import MOST_COORDINATES, spiked
 from unibayes.analysis.evidence.bridge import FEWEST_DRAWS, bridge, trial_error
 from unibayes.analysis.evidence.estimate import Estimate
 from unibayes.analysis.evidence.improper import diverging_latent
 from unibayes.analysis.evidence.integrand import Integrand, integrands
-from unibayes.analysis.evidence.label_switching import Symmetry
 from unibayes.analysis.evidence.missed_modes import with_missed_modes
 from unibayes.engine import ONE_BLAS_THREAD
 from unibayes.errors import InferenceError, UnsupportedError

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 import numpy as np
 
 from unibayes import results
-from unibayes.analysis.evidence.label_switching import Symmetry
+from unibayes.algorithms.modes.label_switching import Symmetry
 from unibayes.density import Settings, Unconstrained
 from unibayes.engine import Context
 from unibayes.engine.compiler import native_compiler

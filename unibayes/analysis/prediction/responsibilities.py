@@ -8,7 +8,7 @@ import numpy as np
 
 from unibayes import dist, graph, results
 from unibayes import math as m
-from unibayes.analysis.evidence.label_switching import Symmetry
+from unibayes.algorithms.modes.label_switching import Symmetry
 from unibayes.analysis.prediction.history import stored
 from unibayes.analysis.prediction.matching import Matching
 from unibayes.analysis.prediction.new_rows import NewRows

@@ -16,9 +16,9 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import special
 
-from unibayes.analysis.evidence.relabelling import Labelling, Layout, labellings
-from unibayes.density import Settings, log_joint
-from unibayes.language import Model
+from unibayes.algorithms.modes.relabelling import Labelling, Layout, labellings
+from unibayes.density import Settings, log_joint, term_of
+from unibayes.language import Model, Outcome
 
 _PROBES = 6
 _DRAWS_IN_BALANCE = 200
@@ -26,6 +26,10 @@ _LEAST_CROSSING = 0.2
 _MOST_MISSED = 0.01
 _LEAST_LOG_RATIO = -8.0
 _ELEMENTS_PER_BATCH = 2**20
+
+
+def _are_equal(a: np.ndarray, b: np.ndarray) -> bool:
+    return np.allclose(a, b, rtol=1e-11, atol=1e-8)
 
 
 @dataclass(frozen=True, eq=False)
@@ -77,6 +81,20 @@ class Symmetry:
         for labelling, labels in self._exchangeable(if_seldom=False):
             self._fold(labelling, labels)
 
+    def fold_switched(self, mixture: Outcome) -> None:
+        """Fold those of an outcome's components that the draws do not keep apart."""
+        for way, labels in self._exchangeable(if_seldom=False):
+            if not self._relabels(mixture, way, *labels[:2]):
+                continue
+            groups = [{label} for label in labels]
+            for i, j in itertools.combinations(labels, 2):
+                if not self._keep_apart(way, i, j):
+                    joined = set[int]().union(*(group for group in groups if group & {i, j}))
+                    groups = [group for group in groups if not group & joined] + [joined]
+            for group in groups:
+                if len(group) > 1:
+                    self._fold(way, sorted(group))
+
     def log_factor(self, values: Mapping[str, np.ndarray]) -> np.ndarray:
         """What folding adds to the log density: log K! inside the region, and -inf outside."""
         rows = self._layout.join(values)
@@ -117,7 +135,7 @@ class Symmetry:
                 batch, self._density(traded).reshape(len(batch), -1), strict=True
             ):
                 if (after > before + _LEAST_LOG_RATIO).any():
-                    found[trade] = np.allclose(after, before, rtol=1e-11, atol=1e-8)
+                    found[trade] = _are_equal(after, before)
         return found
 
     def _exchangeable(self, if_seldom: bool = True) -> Iterator[tuple[Labelling, list[int]]]:
@@ -155,6 +173,22 @@ class Symmetry:
         if columns:
             self._folds.append(_Fold(labelling, labels, max(columns, key=separation)))
             self._folds[-1].apply(self._rows)
+
+    def _relabels(self, mixture: Outcome, labelling: Labelling, i: int, j: int) -> bool:
+        """Whether the trade changes the components, and the density of no row.
+
+        That leaves out latents that are only exchangeable, as groups with equal data or none are.
+        """
+        row = self._rows[-1:]
+        pair = self._layout.part(np.vstack([row, labelling.swap(row, i, j)]))
+        outputs = [term_of(mixture).formula, *mixture.expressions()]
+        terms, *parameters = Settings(self._model, pair, 2).evaluate_all(outputs)
+        return _are_equal(*terms) and not all(_are_equal(*x) for x in parameters)
+
+    def _keep_apart(self, labelling: Labelling, i: int, j: int) -> bool:
+        """Whether some parameter of one label is above the other's in every draw."""
+        gaps = self._rows - Labelling(labelling.blocks).swap(self._rows, i, j)
+        return bool((gaps > 0).all(0).any())
 
     def _lasting_sign(self, labelling: Labelling, i: int, j: int) -> tuple[int, int] | None:
         """Two elements that the trade exchanges, and whose order seldom changes between draws."""
