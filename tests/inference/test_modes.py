@@ -60,6 +60,34 @@ def test_chains_that_leave_the_spikes_of_a_factor_model_are_weighed_where_they_w
     assert (fit.posterior["loading"][..., 0] > 0).mean() == pytest.approx(0.5, abs=0.06)
 
 
+@pytest.mark.long
+@pytest.mark.parametrize("seed", [1, 2, 3])
+def test_effects_have_a_second_mode_where_the_pilot_never_went(seed):
+    y = (3 + 0.3 * np.random.default_rng(0).normal(size=12)) ** 2
+
+    def model():
+        mu, tau = ub.latent("mu", dist.Normal(1, 3)), ub.latent("tau", dist.HalfNormal(0.5))
+        ub.observe(
+            "y", dist.Normal(ub.latent("theta", dist.Normal(mu, tau), shape=12) ** 2, 0.5), y
+        )
+
+    mu = ub.infer(build(model), seed=seed).posterior["mu"]
+    odds = np.exp(2 * float(abs(mu).mean()) / 9)  # Only the prior tells the signs apart.
+    assert_moments(mu > 0, odds / (1 + odds))
+
+
+@pytest.mark.parametrize("seed", [2, 7])
+def test_modes_that_are_easy_to_find_do_not_end_the_search(seed):
+    t = np.arange(12.0)
+
+    def model():
+        rate = ub.latent("rate", dist.Exponential(rate=0.2))
+        ub.observe("y", dist.Normal(ub.math.sin(rate * t), 0.3), np.sin(1.1 * t))
+
+    rate = ub.infer(build(model), seed=seed).posterior["rate"]
+    assert_moments(rate > 10, np.exp(-0.2 * 4 * np.pi))  # It has an alias every 2π.
+
+
 def test_relabellings_are_not_mixed():
     y = stats.norm.rvs(np.repeat([-3, 4], [30, 60]), random_state=1)
 

@@ -30,7 +30,7 @@ def run_chains(backend: Backend, model: Model, request: ChainRequest, context: C
     context = with_starts_carried(change, request.chains, context, choice.visited)
     context = dataclasses.replace(context, paused=[])
     is_placed = any(name in given for name in choice.forms)
-    found = None if is_placed else find_modes_to_start_in(change.model, context)
+    found = None if is_placed else find_modes_to_start_in(change.model, context, choice.whitening)
     if found:
         context = dataclasses.replace(context, starts=found.starts(request.chains, context))
     count = len(found.modes) if found else 1

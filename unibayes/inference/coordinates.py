@@ -43,6 +43,8 @@ class Choice(NamedTuple):
     change: Reparameterized
     visited: Values | None = None
     """Rough draws of `change.model`, along a first axis."""
+    whitening: Reparameterized | None = None
+    """The last part of the change, which was fitted to those draws."""
 
     @property
     def forms(self) -> dict[str, str]:
@@ -64,7 +66,7 @@ def choose_coordinates(model: Model, context: Context) -> Choice:
         return as_written
     record, draws = _pilots(model, context) if _needs_a_pilot(model) else ({}, None)
     whitening, change = _changes(model, record)
-    choice = Choice(change, None if draws is None else whitening.carry(draws))
+    choice = Choice(change) if draws is None else Choice(change, whitening.carry(draws), whitening)
     if not choice.forms:
         return as_written
     if checkpoint is not None:

@@ -10,9 +10,9 @@ import numpy as np
 from unibayes.algorithms.modes.lbfgs import values_and_grads
 from unibayes.algorithms.modes.mass import Mode
 from unibayes.algorithms.modes.mirrors import mirror
-from unibayes.algorithms.modes.search import SEARCH_STREAM, Landscape, search_modes
+from unibayes.algorithms.modes.search import SEARCH_STREAM, Landscape, scout, search_modes
 from unibayes.cache import per_model
-from unibayes.density import Unconstrained
+from unibayes.density import Settings, Unconstrained
 from unibayes.density.starts import given_starts
 from unibayes.engine import Context
 from unibayes.engine.compiler import LogDensity, native_compiler
@@ -20,7 +20,9 @@ from unibayes.errors import UnsupportedError
 from unibayes.language import Model
 from unibayes.numerics.weights import normalized
 from unibayes.passes.marginalize import eliminate
+from unibayes.passes.reparameterize import Reparameterized
 from unibayes.passes.rewrite import Rewrite, Values
+from unibayes.passes.whitening.concavity import effects_may_have_modes
 from unibayes.results import Problem
 
 _MOST_MODES = 8
@@ -62,8 +64,13 @@ class Modes:
         return tries[np.argmax(falls < size + 10)]  # A normal's falls by size / 2.
 
 
-def find_modes_to_start_in(model: Model, context: Context) -> Modes | None:
-    """None if the usual starts will serve, or if the user has chosen them all."""
+def find_modes_to_start_in(
+    model: Model, context: Context, whitening: Reparameterized | None = None
+) -> Modes | None:
+    """None if the usual starts will serve, or if the user has chosen them all.
+
+    `whitening` is the change that led to the model, if a pilot run chose one.
+    """
     checkpoint = context.checkpoint
     if checkpoint is not None and checkpoint.origin is not None:
         return _recalled(model, checkpoint.origin)
@@ -77,7 +84,8 @@ def find_modes_to_start_in(model: Model, context: Context) -> Modes | None:
         return None
     (rng,) = context.generators(1, stream=SEARCH_STREAM)
     known = None if context.starts is None else smooth.space.unconstrain(context.starts)
-    found = search_modes(smooth.density, smooth.space, rng, given, known=known)
+    scouted = _scouted(whitening, smooth.space, rng, given) if whitening else None
+    found = search_modes(smooth.density, smooth.space, rng, given, known=known, scouted=scouted)
     if found.has_one_basin:
         return None
     if not (modes := _worth_a_start(found, given)):
@@ -100,6 +108,23 @@ def _smooth(model: Model) -> Smooth | None:
         if space.size:
             return Smooth(marginal, space, native_compiler().compile(marginal.model))
     return None
+
+
+@np.errstate(all="ignore")
+def _scouted(
+    whitening: Reparameterized, space: Unconstrained, rng: np.random.Generator, given: Values
+) -> np.ndarray | None:
+    """Starts from ascents in the coordinates before the whitening.
+
+    That pulls each effect to where the pilot went, which puts its other modes out of reach.
+    """
+    standard = whitening.original
+    if not effects_may_have_modes(standard) or (plain := _smooth(standard)) is None:
+        return None
+    if not len(ends := scout(plain.density, plain.space, rng, given)):
+        return None
+    values = plain.marginal.restore(plain.space.constrain(ends), len(ends), rng)
+    return space.unconstrain(whitening.carry(Settings(standard, values, len(ends))))
 
 
 def _worth_a_start(found: Landscape, held: Collection[str]) -> list[Mode]:

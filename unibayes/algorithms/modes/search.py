@@ -2,8 +2,9 @@
 
 Optimisations start from points spread over the prior, as in Pathfinder (Zhang, Carpenter, Gelman
 and Vehtari 2022). Two that end with no valley between them are in one basin. If all are, nothing
-more is spent. Otherwise each basin is weighed, and the search goes on while some mode that matters
-was found only once or twice, since others like it have then probably been missed (Good 1953).
+more is spent. Otherwise each basin is weighed, and the search goes on if the landscape is rugged,
+or while some mode that matters was found only once or twice, since others like it have then
+probably been missed (Good 1953).
 """
 
 import math
@@ -27,9 +28,12 @@ from unibayes.engine.compiler import LogDensity
 SEARCH_STREAM = 7
 """The stream of a context's seeds that is kept for the search."""
 _STARTS = (16, 32, 64)  # In each wave.
+_FEW_COORDINATES, _LAST_WAVE = 4, 256  # There, starts are cheap and can cover the space.
 _THOROUGH_STARTS = (64, 128)
 _CANDIDATES_PER_START, _THOROUGH_CANDIDATES = 8, 128
 _KNOWN_STARTS = 2
+_MANY_MODES = 4
+_SCOUTS = 12
 _ROUNDS, _TOLERANCE = 100, 0.01
 _MORE_ROUNDS, _FINE_TOLERANCE = 200, 1e-5
 _ALONG_A_LINE = np.array([0.03, 0.1, 0.25, 0.5, 0.75, 0.9])
@@ -95,6 +99,13 @@ class Landscape:
         return len(self.finds) <= 1
 
     @property
+    def is_rugged(self) -> bool:
+        """Whether two modes matter, or there are many. Then another that matters is likely."""
+        if self.has_one_basin or self.is_outweighed:
+            return False
+        return len(self.weighty) > 1 or len(self.modes) >= _MANY_MODES
+
+    @property
     def is_complete(self) -> bool:
         """Whether it is unlikely that a mode as easy to reach as these was missed."""
         if self.has_one_basin or self.is_outweighed:
@@ -116,11 +127,13 @@ def search_modes(
     *,
     thorough: bool = False,
     known: np.ndarray | None = None,
+    scouted: np.ndarray | None = None,
 ) -> Landscape:
     """Search a density over the coordinates of `space`. Latents with an init start there.
 
     A `thorough` search has more starts, picked from far more points, and so finds narrower modes.
     `known` has rows where chains have been, and the first of them are among the starts.
+    So are all the `scouted` rows.
     """
     candidates = _THOROUGH_CANDIDATES if thorough else _CANDIDATES_PER_START
     ends, finds = (
@@ -133,11 +146,14 @@ def search_modes(
         top = int(ends.log_density.argmax())
         return bool(_joins(density, ends, top, np.arange(len(ends.x))).all())
 
-    for count in _THOROUGH_STARTS if thorough else _STARTS:
+    waves = _STARTS + (_LAST_WAVE,) * (space.size <= _FEW_COORDINATES)
+    for count in _THOROUGH_STARTS if thorough else waves:
         points = spread_points(space, candidates * count, rng, init)
         starts = _starts(density, points, count)
         if known is not None and not finds:
             starts = np.vstack([starts, known[:_KNOWN_STARTS]])
+        if scouted is not None and not finds:
+            starts = np.vstack([starts, _starts(density, scouted, len(scouted))])
         new = ascend(density, starts, _ROUNDS, _TOLERANCE, None if finds else have_met)
         ends = Ends(*map(np.concatenate, zip(ends, new, strict=True)))
         ends, finds = _merge(density, ends, [*finds, *[1] * len(new.x)])
@@ -150,9 +166,17 @@ def search_modes(
                 finds = finds * 2
             ends, finds = _merge(density, ends, finds)
         found = Landscape(density, space, ends, np.array(finds))
-        if found.is_complete:
+        if found.is_complete and (thorough or not found.is_rugged):
             break
     return found
+
+
+def scout(
+    density: LogDensity, space: Unconstrained, rng: np.random.Generator, init: Mapping[str, Any]
+) -> np.ndarray:
+    """Where a few ascents from the prior end, to start a search in other coordinates."""
+    points = spread_points(space, _CANDIDATES_PER_START * _SCOUTS, rng, init)
+    return ascend(density, _starts(density, points, _SCOUTS), _ROUNDS, _TOLERANCE).x
 
 
 def _starts(density: LogDensity, points: np.ndarray, count: int) -> np.ndarray:
