@@ -25,6 +25,7 @@ Compiler = Callable[[Sequence[Expr], Sequence[Expr]], Callable[[Array], Array]]
 _ELEMENTS_PER_CHUNK = 2**18
 _MOST_LOOP_OPERATIONS = 100_000  # NumPy takes about as long over these as compiling does.
 _ELEMENTS_PER_OPERATION = 500  # So many cost as much as calling NumPy at all.
+_USUAL_ATTEMPTS = 10  # For each time of an ODE.
 _compilers: list[Compiler] = []
 
 
@@ -54,12 +55,7 @@ def evaluator(outputs: Sequence[Expr], inputs: Sequence[Expr], count: int) -> Ev
         chunk *= 16  # A loop pays Python's overhead at each step of each chunk.
     by_numpy = partial(_in_chunks, outputs, order, chunk)
     # Both the steps and the chunks grow with a series, so NumPy's time would be quadratic.
-    operations = sum(
-        loop.length * (-(-count // chunk) + count * x.size / _ELEMENTS_PER_OPERATION)
-        for loop in (node.detail for node in order if node.op == "scan")
-        for x in topological(loop.updates + loop.outputs)
-    )
-    is_long = operations > _MOST_LOOP_OPERATIONS
+    is_long = _loop_operations(order, -(-count // chunk), count) > _MOST_LOOP_OPERATIONS
     if not (is_long and _compilers) or any(node.op == "variable" for node in order):
         return by_numpy
     used = {*outputs, *(arg for node in order for arg in node.args)}
@@ -76,6 +72,18 @@ def evaluator(outputs: Sequence[Expr], inputs: Sequence[Expr], count: int) -> Ev
         return [part.reshape(count, *x.shape) for part, x in zip(parts, outputs, strict=True)]
 
     return compiled
+
+
+def _loop_operations(order: list[Expr], chunks: int, count: int) -> float:
+    """About how many calls of NumPy the loops among some nodes would cost."""
+    total = 0.0
+    for loop in (node.detail for node in order if node.op in ("scan", "odeint")):
+        is_ode = isinstance(loop, Ode)
+        body = topological(loop.updates if is_ode else loop.updates + loop.outputs)
+        step = sum(chunks + count * x.size / _ELEMENTS_PER_OPERATION for x in body)
+        steps = loop.length * (_USUAL_ATTEMPTS if is_ode else 1)
+        total += steps * (step + _loop_operations(body, chunks, count))
+    return total
 
 
 def _in_chunks(
