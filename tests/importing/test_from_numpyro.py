@@ -133,6 +133,35 @@ def test_a_refusal_names_the_site_and_the_cause(mean, message):
         ub.from_numpyro(model)
 
 
+def test_one_batch_of_a_subsampled_plate_is_refused():
+    def model():
+        b = sample("b", nd.Normal())
+        with plate("row", 1000, subsample_size=d.N):
+            sample("y", nd.Normal(b * d.x, 1), obs=d.y)
+
+    with pytest.raises(ub.UnsupportedError, match=r"'row' cannot be imported: .* all its data"):
+        ub.from_numpyro(model)
+
+
+def test_a_transformed_flat_prior_is_improper():
+    def model():
+        flat = nd.ImproperUniform(nd.constraints.real, (), ())
+        scale = sample("scale", nd.TransformedDistribution(flat, nd.transforms.ExpTransform()))
+        sample("y", nd.Normal(0, scale), obs=d.y)
+
+    with pytest.raises(ub.UnsupportedError, match="no evidence, since 'scale' is improper"):
+        ub.evidence(ub.from_numpyro(model))
+
+
+def test_a_support_that_was_set_by_hand_is_kept():
+    def model():
+        prior = nd.Normal(0, 1, validate_args=False)
+        prior.support = nd.constraints.greater_than(-5.0)
+        sample("b", prior)
+
+    assert ub.log_density(ub.from_numpyro(model), {"b": -6}) == -np.inf
+
+
 def test_a_branch_on_a_latent_is_refused():
     def model():
         sample("y", nd.Normal(1 if sample("b", nd.Normal()) > 0 else 0), obs=0.0)
@@ -147,3 +176,12 @@ def test_a_wrong_translation_is_refused(monkeypatch):
     monkeypatch.setitem(reader._RULES, "tanh", lambda eqn, x: 1.001 * ub.math.tanh(x))
     with pytest.raises(ub.UnsupportedError, match=r"'y' cannot be imported: at a test point"):
         ub.from_numpyro(gallery.neural_network)
+
+
+def test_an_ordered_transform_needs_no_normaliser():
+    def model():
+        cuts = nd.TransformedDistribution(nd.Normal().expand([2]), nd.transforms.OrderedTransform())
+        sample("y", nd.Normal(sample("cuts", cuts)[0], 1), obs=1.0)
+
+    found = ub.evidence(ub.from_numpyro(model), seed=1)
+    assert abs(found.log_evidence - stats.norm.logpdf(1, 0, 2**0.5)) < 4 * found.se < 0.1

@@ -81,6 +81,47 @@ def test_prediction_follows_set_data(rows):
     assert_moments((new["y"].values - mean)[..., 0], 0, 0.5)
 
 
+@pytest.mark.filterwarnings("ignore:Data in .* missing", "ignore:invalid value encountered in cast")
+def test_an_imputed_outcome_is_predicted_whole():
+    means, values = np.array([[1, 2], [3, 4]]), np.array([[9, np.nan], [np.nan, 9]])
+    with pm.Model() as model:
+        mu = pm.Normal("b", 1, 0.001) * means
+        pm.Normal("y", mu, 1, observed=values)
+        pm.Poisson("counts", mu, observed=values)
+        pm.MvNormal("vectors", mu, np.eye(2), observed=values)
+        pm.Moyal("other", mu, observed=values)
+    new = ub.predict(model, ub.infer(model, seed=1), seed=1).posterior_predictive
+    for name in ("y", "counts", "vectors"):
+        np.testing.assert_allclose(new[name].mean(("chain", "draw")), means, atol=0.15)
+    assert "other" not in new
+    assert new["other_observed"].std() > 1
+
+
+def test_a_mediator_is_drawn_for_new_rows():
+    with pm.Model() as model:
+        x = pm.Data("x", d.x)
+        m = pm.Normal("m", pm.Normal("a", 0, 5) * x, 0.01, observed=2 * d.x, shape=x.shape)
+        pm.Normal("y", pm.Normal("b", 0, 5) * m, 0.01, observed=6 * d.x, shape=x.shape)
+    fit = ub.infer(model, seed=1)
+    pm.set_data({"x": [1.0, 10]}, model)
+    with pytest.raises(ub.ModelError, match=r"resample=\['m'\]"):
+        ub.predict(model, fit)
+    y = ub.predict(model, fit, resample=["m"], seed=1).posterior_predictive["y"]
+    np.testing.assert_allclose(y.mean(("chain", "draw")), [6, 60], rtol=0.01)
+
+
+def test_a_process_at_shifted_inputs_is_not_taken_for_the_fitted_one():
+    with pm.Model() as model:
+        x = pm.Data("x", np.arange(4.0)[:, None])
+        f = pm.gp.Latent(cov_func=pm.gp.cov.ExpQuad(1, 1.0)).prior("f", x)
+        pm.Normal("y", f, 0.1, observed=[2, 2, -2, -2])
+    fit = ub.infer(model, seed=1)
+    assert ub.predict(model, fit, seed=1).posterior_predictive["y"][..., 0].mean() > 1.9
+    pm.set_data({"x": np.arange(4.0, 8)[:, None]}, model)
+    with pytest.raises(ub.ModelError, match="hold other data"):
+        ub.predict(model, fit)
+
+
 def test_stale_observations_are_not_fitted():
     model = regression()
     pm.set_data({"x": [1.0, 2], "county_of": [0, 1]}, model, coords={"row": [0, 1]})
@@ -162,6 +203,33 @@ def test_ordered_and_cut_priors_are_normalised():
         pm.Normal("y", b, 1, observed=1)
     found = ub.evidence(model, seed=1)
     assert abs(found.log_evidence + 1.096473) < 4 * found.se < 0.1
+
+
+@pytest.mark.parametrize(
+    "prior",
+    [
+        lambda: pm.Flat("a", shape=2),
+        lambda: pm.GaussianRandomWalk("a", init_dist=pm.Flat.dist(), shape=2),
+        lambda: pm.AR("a", [0.5], init_dist=pm.Flat.dist(), shape=2),
+        lambda: pm.Wald("a", 1, 1, shape=2, transform=pm.distributions.transforms.ordered),
+    ],
+)
+def test_a_prior_with_an_unknown_constant_gives_no_evidence(prior):
+    with pm.Model() as model:
+        pm.Normal("y", prior(), 1, observed=[1, 2])
+    with pytest.raises(ub.UnsupportedError, match="no evidence, since 'a' is improper or has an"):
+        ub.evidence(model)
+
+
+def test_a_pseudoinverse_is_imported():
+    with pm.Model() as model:
+        w = pm.Normal("w", shape=(3, 2))
+        pm.Deterministic("both", pt.linalg.pinv(w) + 2 * pt.linalg.pinv(w.T).T)
+    imported = ub.from_pymc(model)
+    (found,) = ub.graph.evaluate(
+        [imported.deterministics[0].value], {imported.latent("w").value: d.X[:3, :2]}
+    )
+    np.testing.assert_allclose(found, 3 * np.linalg.pinv(d.X[:3, :2]))
 
 
 def test_a_potential_is_not_taken_for_prior_or_likelihood():

@@ -152,7 +152,7 @@ class _Import:
 
         If it has no family of ours, only its two parts are predicted.
         """
-        read, names = self._read, self._source.named_vars
+        read, names = self._read, {rv.name: rv for rv in self._source.basic_RVs}
         seen, unseen = (names.get(f"{x.name}_{part}") for part in ("observed", "unobserved"))
         if not (self._to_predict and seen in self._source.observed_RVs and unseen in self._free):
             self._draft.deterministic(x.name, read(x), self._dims(x))
