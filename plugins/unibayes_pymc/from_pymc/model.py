@@ -156,11 +156,13 @@ class _Import:
         seen, unseen = (names.get(f"{x.name}_{part}") for part in ("observed", "unobserved"))
         if not (self._to_predict and seen in self._source.observed_RVs and unseen in self._free):
             self._draft.deterministic(x.name, read(x), self._dims(x))
-        elif seen.name not in self._verbatim and (whole := self._joined(x, seen, unseen)):
+        elif whole := self._joined(x, seen, unseen):
             self._draft.observe(x.name, whole, None, read(x).shape, self._dims(x))
 
     def _joined(self, x: Variable, seen: Variable, unseen: Variable) -> dist.Distribution | None:
         """The family that PyMC took apart to impute it."""
+        if seen.name in self._verbatim:
+            return None
         if seen.owner is unseen.owner:
             return self._families.of(seen.owner.inputs[0])
         first, second, gaps = self._families.of(seen), self._families.of(unseen), self._read(unseen)
