@@ -29,7 +29,7 @@ class Link(NamedTuple):
 
     centre: np.ndarray
     weights: np.ndarray
-    index: np.ndarray
+    index: np.ndarray  # type: ignore[assignment]  # Checkpoints store it under this name.
 
     def pull(self, other: Expr) -> Expr:
         gap = other.reshape(-1) - self.centre
