@@ -2,6 +2,7 @@
 
 import doctest
 import importlib
+import inspect
 import pkgutil
 import re
 from pathlib import Path
@@ -41,6 +42,12 @@ def _modules():
     return [x.name for x in pkgutil.walk_packages(unibayes.__path__, "unibayes.")]
 
 
+def test_every_public_function_has_an_example():
+    functions = [x for name in unibayes.__all__ if inspect.isfunction(x := getattr(unibayes, name))]
+    assert not [x.__name__ for x in functions if ">>>" not in x.__doc__]
+
+
+@pytest.mark.long
 def test_docstring_examples_hold(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     given = {"ub": unibayes, "dist": unibayes.dist, "np": np}

@@ -75,11 +75,17 @@ def infer(
         init: starting values for some latents, by name.
         progress: whether to show a bar; by default only in a terminal or a notebook.
         log_likelihood: whether to store it and the log prior, pointwise; by default while small.
-        cores: how many chains run at once; by default as many as there are processors.
+        cores: how many processors the chains use; by default all.
         executor: a `concurrent.futures.Executor` or a Dask `Client`, to run the work elsewhere.
         checkpoint: a file in which native chains are kept as they run. The same call again goes
             on from there, and a larger `draws` extends the run.
         **options: options of the method, such as `draws=500`.
+
+    >>> @ub.model
+    ... def coin(heads):
+    ...     ub.observe("heads", dist.Binomial(10, ub.latent("p", dist.Beta(1, 1))), heads)
+    >>> ub.infer(coin(7), draws=500, seed=1).posterior["p"].shape
+    (4, 500)
     """
     model, engine = require_model(model), REGISTRY.get(backend)
     model.require_fittable()

@@ -70,7 +70,7 @@ def until_mixed(run: Run, request: NUTS | Gibbs) -> Draws:
         if 8 * _COPIES_OF_DRAWS * numbers * thinning > available_memory() / 2:
             break
         longer = run(dataclasses.replace(request, draws=thinning * request.draws))
-        if longer.interrupted:
+        if longer.interrupted or _length(longer) != thinning * request.draws:
             break
         draws = _thinned(longer, thinning)
     return draws
@@ -95,6 +95,10 @@ def with_shorter_steps_if_needed(run: Run) -> Run:
         return dataclasses.replace(draws, attrs=attrs, notes=[*draws.notes, note])
 
     return careful
+
+
+def _length(draws: Draws) -> int:
+    return next(iter(draws.values.values())).shape[1]
 
 
 def _is_full_length(request: NUTS | Gibbs) -> bool:

@@ -99,8 +99,8 @@ def cross_validate(
     ... def level(y):
     ...     ub.observe("y", dist.Normal(ub.latent("mu", dist.Normal(0, 10)), 1), y)
     >>> found = ub.cross_validate(level([0.1, -0.4, 0.6, 0.3, -0.2]), seed=1)
-    >>> round(found.elpd), len(found.pointwise)
-    (-5, 5)
+    >>> abs(found.elpd + 5.54) < 0.05, len(found.pointwise)
+    (True, 5)
     """
     model = require_model(model)
     model.require_fittable()
