@@ -3,9 +3,28 @@
 import re
 from pathlib import Path
 
+from markdown import Extension
+from markdown.preprocessors import Preprocessor
+from mkdocs.plugins import event_priority
 from mkdocs.structure.files import File
 
 ROOT = Path(__file__).parents[1]
+
+
+class Doctests(Extension, Preprocessor):
+    """Show a docstring's example as code. Markdown would take it for a quotation."""
+
+    def extendMarkdown(self, md):
+        md.preprocessors.register(self, "doctests", 40)
+
+    def run(self, lines):
+        text = re.sub(r"^>>> .*(\n.+)*", r"```pycon\n\g<0>\n```", "\n".join(lines), flags=re.M)
+        return text.split("\n")
+
+
+@event_priority(100)  # Before mkdocstrings copies the list.
+def on_config(config):
+    config.markdown_extensions.append(Doctests())
 
 
 def on_files(files, config):

@@ -41,7 +41,7 @@ def test_every_spelling_is_right_and_cheap(spelling):
 def test_the_change_is_one_to_one_and_has_its_jacobian(spelling, monkeypatch):
     monkeypatch.setattr(measure, "_MOST_MISFIT", 0)
     model = hierarchy(spelling)
-    change, visited = coordinates.choose_coordinates(model, Context(1))
+    change, visited, _ = coordinates.choose_coordinates(model, Context(1))
     point = np.concatenate([x[0].ravel() for x in visited.values()])
     rows = point + 1e-6 * np.vstack([np.zeros(len(point)), np.eye(len(point))])
     columns = np.split(rows, np.cumsum([x[0].size for x in visited.values()])[:-1], 1)

@@ -300,7 +300,7 @@ class Reference(InformationPrior):
         backwards = np.array(order[::-1])
         log_roots = m.log(m.diag(m.cholesky(information[backwards][:, backwards])))
         total = as_expr(0.0)
-        for j, log_root in zip(backwards, log_roots, strict=True):
+        for j, log_root in zip(backwards.tolist(), log_roots, strict=True):
             if not box.separates(self._on_rows(log_root), j):
                 raise UnsupportedError(
                     f"The information about θ[{j}] in {self._formula.family!r} is not a function "

@@ -121,7 +121,7 @@ class _Watched(np.ndarray):
     def __array_finalize__(self, source: Any) -> None:
         self.dim, self.used = getattr(source, "dim", ""), getattr(source, "used", set())
 
-    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *args: Any, **options: Any) -> Any:
+    def __array_ufunc__(self, ufunc: Any, method: Any, /, *args: Any, **options: Any) -> Any:  # type: ignore[override]
         if method == "__call__":
             self.used.update(x.dim for x in args if isinstance(x, _Watched))
         if "out" in options:

@@ -82,7 +82,7 @@ def _scores(order: np.ndarray, ordered: np.ndarray, dtype: type) -> np.ndarray:
     table = _scores_by_half_rank(n)
     scores: np.ndarray = np.empty(ordered.size, dtype)
     scores[order.reshape(-1, n)] = table[::2].astype(dtype)
-    repeats = np.zeros(ordered.shape, dtype=bool)
+    repeats: np.ndarray = np.zeros(ordered.shape, dtype=bool)
     np.equal(ordered[:, 1:], ordered[:, :-1], out=repeats[:, 1:])
     repeats = np.append(repeats, False)
     first, last = np.flatnonzero(repeats[1:] != repeats[:-1]).reshape(-1, 2).T  # Of each tie.

@@ -54,8 +54,8 @@ class Diagnosis(Verdict):
     def worst(self) -> Convergence:
         """The largest R-hat, and the least bulk and tail ESS, that were found."""
         r_hat, bulk, tail = self._numbers or np.empty((3, 0))
-        least = (np.fmin.reduce(x, initial=np.inf) for x in (bulk, tail))
-        return Convergence(np.fmax.reduce(r_hat, initial=0), *least)
+        least = [np.fmin.reduce(x, initial=np.inf) for x in (bulk, tail)]
+        return Convergence._make([np.fmax.reduce(r_hat, initial=0), *least])
 
     def __str__(self) -> str:
         if self.problems:

@@ -155,7 +155,8 @@ class _Search:
             repeated = np.repeat([mean for mean, _ in ends], _REPEATS, 0)
             gaps = self._kernel_gaps(repeated).reshape(len(ends), _REPEATS, -1).mean(1)
             best = np.nan_to_num(np.linalg.norm(gaps, axis=1), nan=np.inf).argmin()
-            found = settle(self._kernel_gaps, *ends[best], self._widest, self._rng)
+            mean, root = ends[int(best)]
+            found = settle(self._kernel_gaps, mean, root, self._widest, self._rng)
             self._context.progress.advance(1)
         if found is None:
             raise InferenceError(

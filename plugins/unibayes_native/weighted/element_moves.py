@@ -44,7 +44,7 @@ class ElementMoves:
         for _ in range(_SWEEPS):
             y = self._path.start(len(points), rng).x.reshape(x.shape)
             log_prior = target.batch(y)[0]
-            for j in rng.permutation(target.size):
+            for j in rng.permutation(target.size).tolist():
                 a, b = (rng.permuted(others[..., j], axis=1) for _ in range(2))
                 step(j, (a - b) * rng.lognormal(0, _STEP_SPREAD, lead))
 

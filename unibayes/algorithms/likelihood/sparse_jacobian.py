@@ -195,7 +195,7 @@ def _added(parts: list[Entries]) -> Entries:
     first, *others = (
         _summed(part.values, own, len(distinct)) for part, own in zip(parts, shares, strict=True)
     )
-    return Entries(*np.divmod(distinct, span), sum(others, first))
+    return Entries(distinct // span, distinct % span, sum(others, first))
 
 
 def _at(values: Expr, positions: np.ndarray) -> Expr:

@@ -113,7 +113,7 @@ class Averages:
 
     def contrasts(self) -> Any:
         assert self.levels is not None
-        totals = 0.0
+        totals: Any = 0.0
         for rows in self._chunks(np.arange(len(self.x))):
             settings = [level.repeat(len(rows)) for level in self.levels[:, None]]
             totals += np.stack([self._sums(rows, means) for means in self._means(rows, settings)])

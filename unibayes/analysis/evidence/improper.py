@@ -23,7 +23,7 @@ def diverging_latent(f: Integrand) -> str | None:
     improper = {x.name for x in f.space.model.latents if not x.prior._is_normalized}
     is_free, rows = np.array([name in improper for name in f.space.labels]), f.rows
     spans = np.ptp(rows, axis=0) * is_free
-    axes = np.zeros((min(is_free.sum(), _MOST_AXES), len(spans)))
+    axes = np.zeros((min(int(is_free.sum()), _MOST_AXES), len(spans)))
     axes[np.arange(len(axes)), np.flatnonzero(is_free)[:_MOST_AXES]] = 1
     for start in rows[np.linspace(0, len(rows) - 1, _STARTS).astype(int)] if len(axes) else ():
         # Separated data leave a logistic regression level along its own coefficients.

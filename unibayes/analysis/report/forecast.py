@@ -60,7 +60,7 @@ def _series(fit: Fit) -> list[tuple[str, Any, Any]]:
 
 def _draw(ax: Any, observed: Any, draws: np.ndarray) -> None:
     y, labels = observed.values, observed[observed.dims[0]].values
-    end = np.flatnonzero(~np.isnan(y))[-1] + 1
+    end = int(np.flatnonzero(~np.isnan(y))[-1]) + 1
     start = max(0, end - max(_PAST_SHOWN, _PAST_PER_STEP_AHEAD * (len(y) - end)))
     y, labels, draws = y[start:], labels[start:], draws[:, start:]
     is_axis = labels.dtype.kind in "iufM" and (labels[1:] > labels[:-1]).all()

@@ -40,7 +40,7 @@ def aliasing(
 
     def name(column: int) -> str:
         place = int(np.searchsorted(starts, column, "right")) - 1
-        return repr(pairs[place][0].column_name(column - starts[place]))
+        return repr(pairs[place][0].column_name(column - int(starts[place])))
 
     lengths = np.sqrt(matrix.multiply(matrix).sum(0))
     if not lengths.all():
@@ -59,7 +59,9 @@ def aliasing(
     aliased = np.flatnonzero(np.abs(direction) > 1e-4 * np.abs(direction).max())
     if len(aliased) > _MOST_NAMED:  # One column stands for each term.
         aliased = aliased[np.unique(np.searchsorted(starts, aliased, "right"), True)[1]]
-    names = ", ".join(map(name, aliased[:_MOST_NAMED])) + ", ..." * (len(aliased) > _MOST_NAMED)
+    names = ", ".join(map(name, aliased[:_MOST_NAMED].tolist())) + ", ..." * (
+        len(aliased) > _MOST_NAMED
+    )
     return (
         f"The columns of {names} are aliased: some are sums of multiples of the others, so the "
         "data cannot tell their coefficients apart. Leave one term out. Write a * b for the "

@@ -139,7 +139,7 @@ class Energy:
         x, log_jacobian = space.constrain(states)
         log_f = self.form.at(x)[0] + log_jacobian
         is_usable = log_f < math.inf
-        if np.isfinite([space.lower, space.upper]).any():
+        if np.isfinite(np.append(space.lower, space.upper)).any():
             is_usable &= ((x <= space.lower) | (x >= space.upper)).sum(-1) == 0
         slope = graph.gradient(log_f, [states]) if with_slope else []
         outputs = [m.where(is_usable, log_f, -math.inf), *slope]

@@ -30,7 +30,7 @@ def by_a_factor_for_each_group(node: Expr, ranges: graph.Ranges) -> Expr | None:
     if len(member) == 1 or (found := _distinct_columns(blocks, member, len(x))) is None:
         return None
     columns, unknowns = found
-    if len(member) * len(columns) > len(x) / 2 or not np.isfinite(columns).all():
+    if len(member) * len(columns) > len(x) / 2 or not np.isfinite(np.stack(columns)).all():
         return None
     factors, count = _factors(np.transpose(columns), groups), len(columns)
     rows = (sum(unknowns[j] * factors[:, i, j] for j in range(i, count)) for i in range(count))
