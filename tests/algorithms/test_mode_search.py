@@ -3,6 +3,7 @@ import pytest
 from scipy import optimize, stats
 
 import unibayes as ub
+from support.models import readings
 from support.numerics import build
 from unibayes import dist
 from unibayes.algorithms.modes.lbfgs import ascend
@@ -17,13 +18,6 @@ pytestmark = pytest.mark.filterwarnings("ignore::unibayes.DiagnosisWarning")
 def searched(model, seed=1):
     density = native_compiler().compile(model)
     return search_modes(density, Unconstrained(model), np.random.default_rng(seed))
-
-
-@ub.model
-def readings():
-    """Four near 0 and six near 20: all but 2e-11 of the posterior is at 20."""
-    y = [0, 0.1, -0.1, 0.05, 20, 20.1, 19.9, 20.05, 19.95, 20.02]
-    ub.observe("y", dist.StudentT(2, ub.latent("mu", dist.Normal(0, 20)), 0.2), y)
 
 
 @ub.model

@@ -31,3 +31,10 @@ def counts(y=(1, 2), rate=2.0):
 @ub.model
 def standard(size=3):
     ub.latent("x", dist.Normal(0, 1), shape=size)
+
+
+@ub.model
+def readings():
+    """Four near 0 and six near 20: all but 2e-11 of the posterior is at 20."""
+    y = [0, 0.1, -0.1, 0.05, 20, 20.1, 19.9, 20.05, 19.95, 20.02]
+    ub.observe("y", dist.StudentT(2, ub.latent("mu", dist.Normal(0, 20)), 0.2), y)

@@ -37,10 +37,6 @@ class Warp:
         """z, for rows of x."""
         return self._stretched((x - self.centre) / self.scales, 1 / self.stretches)
 
-    def pull_back(self, gradient: np.ndarray) -> np.ndarray:
-        """A gradient in z, from that in x."""
-        return self._stretched(gradient * self.scales, self.stretches)
-
     def _stretched(self, z: np.ndarray, by: np.ndarray) -> np.ndarray:
         return z + (z @ self.axes * (by - 1)) @ self.axes.T if len(by) else z
 
