@@ -58,6 +58,7 @@ def deep_list(depth):
 
 
 def test_a_long_python_loop_equals_its_scan(monkeypatch):
+    monkeypatch.setattr("unibayes_native.compiler.code_cache.recall", lambda key: None)
     modes, machine = [], jit._target_machine
     monkeypatch.setattr(jit, "_target_machine", lambda **k: modes.append(k) or machine(**k))
     slopes = [slope_on("native", looped(700, scan), {"a": 0.4}) for scan in (False, True)]

@@ -5,7 +5,6 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from unibayes.algorithms.abc.sampler import why_no_abc
 from unibayes.algorithms.density_methods import density_methods
 from unibayes.cache import per_model
 from unibayes.density import log_joint
@@ -14,8 +13,6 @@ from unibayes.graph import Expr
 from unibayes.language import Model
 from unibayes.results import version
 from unibayes_native import refusals
-from unibayes_native.mmd.estimator import why_no_mmd
-from unibayes_native.unnormalized.samples import why_no_score_matching, why_not_fitted
 
 if TYPE_CHECKING:
     from unibayes_native.compiler import Program
@@ -62,16 +59,16 @@ class Native(MethodTable):
         Method(
             requests.ScoreMatching,
             "unibayes_native.unnormalized.score_matching",
-            why_no_score_matching,
+            refusals.why_no_score_matching,
         ),
-        Method(requests.NCE, "unibayes_native.unnormalized.nce", why_not_fitted),
+        Method(requests.NCE, "unibayes_native.unnormalized.nce", refusals.why_not_fitted),
         Method(
             requests.ContrastiveDivergence,
             "unibayes_native.unnormalized.contrastive_divergence",
-            why_not_fitted,
+            refusals.why_not_fitted,
         ),
-        Method(requests.ABC, "unibayes_native.abc", why_no_abc),
-        Method(requests.MMD, "unibayes_native.mmd.estimator", why_no_mmd),
+        Method(requests.ABC, "unibayes_native.abc", refusals.why_no_abc),
+        Method(requests.MMD, "unibayes_native.mmd.estimator", refusals.why_no_mmd),
     )
     resumable = (requests.NUTS, requests.Metropolis, requests.Gibbs)
     splits_steps = True

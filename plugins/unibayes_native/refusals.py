@@ -1,14 +1,18 @@
 """Why a native method cannot run a model. These load no compiler."""
 
-from unibayes.engine import refuse_fixed_totals, refuse_without_gradients
+from unibayes.engine import deferred, refuse_fixed_totals, refuse_without_gradients
 from unibayes.engine.requests import CAVI, SMC, Exact, Gibbs, Importance, Metropolis, Rejection
 from unibayes.errors import UnsupportedError
 from unibayes.language import Model
 from unibayes.passes.conjugacy.posterior import why_not_conjugate
-from unibayes_native.cavi.mean_field import mean_field_of
 
 # SMC and the fitted proposal estimate dense covariances, again and again.
 _MOST_UNKNOWNS = 300
+
+why_no_abc = deferred("unibayes.algorithms.abc.sampler", "why_no_abc")
+why_no_mmd = deferred("unibayes_native.mmd.estimator", "why_no_mmd")
+why_no_score_matching = deferred("unibayes_native.unnormalized.samples", "why_no_score_matching")
+why_not_fitted = deferred("unibayes_native.unnormalized.samples", "why_not_fitted")
 
 
 def why_no_chain(model: Model, request: Metropolis | Gibbs) -> str | None:
@@ -32,6 +36,8 @@ def why_no_proposal(model: Model, request: Importance | Rejection) -> str | None
 
 def why_no_cavi(model: Model, request: CAVI) -> str | None:
     """Which term keeps a model from being conditionally conjugate; None if none does."""
+    from unibayes_native.cavi.mean_field import mean_field_of
+
     try:
         mean_field_of(model)
     except UnsupportedError as error:

@@ -5,9 +5,11 @@ import sys
 
 import numpy as np
 import pytest
+from scipy import special
 
 from support.numerics import run_script
-from unibayes_native.compiler import code_cache
+from unibayes import graph
+from unibayes_native.compiler import Program, code_cache, jit
 from unibayes_native.loops.entry import entry
 
 pytestmark = pytest.mark.skipif(not hasattr(os, "geteuid"), reason="it sets POSIX permissions")
@@ -64,6 +66,48 @@ def test_code_is_not_shared_between_processors_or_versions_of_llvm(folder, monke
     assert files_after_a_call() == files_after_a_call() == 1
     monkeypatch.setattr("llvmlite.__version__", "99")
     assert files_after_a_call() == 2
+
+
+@pytest.fixture
+def compiled(folder, monkeypatch):
+    """The programs that LLVM is given, when each is built as if by a new process."""
+    texts, compile_ = [], jit._program_code
+    monkeypatch.setattr(jit, "_from_text", jit.MachineCode)
+    monkeypatch.setattr(jit, "_program_code", lambda text: texts.append(text) or compile_(text))
+    return texts
+
+
+def check_weighted_sum(op, function, weights):
+    x = graph.variable("x")
+    program = Program([x], [graph.apply(op, x * weights).sum()])
+    assert program(np.array([0.3])) == pytest.approx(function(0.3 * weights).sum())
+
+
+def test_a_program_is_compiled_once_for_all_data(compiled, folder, monkeypatch):
+    check_weighted_sum("lgamma", special.gammaln, np.arange(1.0, 50))
+    check_weighted_sum("lgamma", special.gammaln, np.arange(7.0, 90))
+    assert len(compiled) == 1
+
+    (path,) = folder.glob("program-*")
+    path.write_bytes(path.read_bytes()[:-1])
+    check_weighted_sum("lgamma", special.gammaln, np.arange(1.0, 50))
+    assert len(compiled) == 2
+
+    monkeypatch.setattr("llvmlite.__version__", "99")
+    check_weighted_sum("lgamma", special.gammaln, np.arange(1.0, 50))
+    assert len(compiled) == 3
+
+
+def test_programs_that_share_a_slot_replace_each_other(compiled, folder, monkeypatch):
+    monkeypatch.setattr(code_cache, "_SLOTS", 1)
+    for op in ("sin", "cos", "sin"):
+        check_weighted_sum(op, getattr(np, op), np.arange(1.0, 5))
+    assert (len(compiled), len(list(folder.glob("program-*")))) == (3, 1)
+
+
+def test_a_huge_program_is_not_kept(folder):
+    code_cache.keep(b"key", bytes(10**6))
+    assert code_cache.recall(b"key") is None
 
 
 @pytest.mark.long

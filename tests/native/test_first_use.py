@@ -15,7 +15,7 @@ def model():
     ub.latent("x", ub.dist.Normal(0, 1))
 fit = ub.infer(ub.model(model)(), "metropolis", seed=1)
 print(float(fit.posterior["x"].sum()), bool(built))
-assert "jaxlib" not in sys.modules
+assert not {"jaxlib", "unibayes.algorithms.abc", "unibayes.algorithms.advi"} & set(sys.modules)
 """
 
 

@@ -12,6 +12,7 @@ from unibayes.engine.protocol import (
     Method,
     MethodTable,
     Unavailable,
+    deferred,
     hookimpl,
     is_installed,
 )
@@ -45,6 +46,7 @@ __all__ = [
     "as_count",
     "available_cores",
     "backends",
+    "deferred",
     "describe_run",
     "hookimpl",
     "is_installed",

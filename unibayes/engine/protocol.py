@@ -22,6 +22,7 @@ __all__ = [
     "Method",
     "MethodTable",
     "Unavailable",
+    "deferred",
     "hookimpl",
     "is_installed",
 ]
@@ -77,6 +78,11 @@ def is_installed(library: str) -> bool:
     if library in sys.modules:  # ArviZ puts lazy modules there, which `find_spec` would wake.
         return sys.modules[library] is not None
     return importlib.util.find_spec(library) is not None
+
+
+def deferred(module: str, name: str) -> Callable[..., Any]:
+    """A function whose module is imported at the first call. A fit pays only for its own method."""
+    return lambda *args, **options: getattr(importlib.import_module(module), name)(*args, **options)
 
 
 @dataclass(frozen=True)

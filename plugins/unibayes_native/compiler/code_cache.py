@@ -5,33 +5,56 @@ import hashlib
 import os
 import stat
 import tempfile
+import zlib
 from collections.abc import Iterator
 from pathlib import Path
 
 import platformdirs
 
+# A program takes 2 to 30 kB, so a full cache holds some tens of MB.
+_SLOTS = 2048
+_LARGEST_KEPT = 2**18
 
-def load(name: str) -> bytes | None:
-    """The code that was stored under a name, if it is whole."""
+
+def load(name: str, key: bytes = b"") -> bytes | None:
+    """The code that was stored under a name and a key, if it is whole."""
     for folder in _folders():
         with contextlib.suppress(OSError), (folder / name).open("rb") as file:
             if _is_safe_folder(folder) and _is_safe(os.fstat(file.fileno()), stat.S_IWGRP):
                 checksum, code = file.read(32), file.read()
-                if checksum == _checksum(name, code):
+                if checksum == _checksum(name, key, code):
                     return code
     return None
 
 
-def store(name: str, code: bytes) -> None:
+def store(name: str, code: bytes, key: bytes = b"") -> None:
     """Keep code in the first folder that will do. If none will, each process compiles its own."""
     for folder in _folders():
         with contextlib.suppress(OSError):
             folder.mkdir(0o700, parents=True, exist_ok=True)
             if _is_safe_folder(folder):
                 with tempfile.NamedTemporaryFile(dir=folder, delete=False) as file:
-                    file.write(_checksum(name, code) + code)
+                    file.write(_checksum(name, key, code) + code)
                 Path(file.name).replace(folder / name)
                 return
+
+
+def recall(key: bytes) -> bytes | None:
+    """The code that `keep` was given with this key, if it is still there."""
+    return load(_slot(key), key)
+
+
+def keep(key: bytes, code: bytes) -> None:
+    """Store one of a great many programs, in place of whichever had its slot.
+
+    So the cache is bounded, and no process has to list it or lock it.
+    """
+    if len(code) <= _LARGEST_KEPT:
+        store(_slot(key), code, key)
+
+
+def _slot(key: bytes) -> str:
+    return f"program-{zlib.crc32(key) % _SLOTS}.o"
 
 
 def _folders() -> Iterator[Path]:
@@ -56,5 +79,5 @@ def _is_safe(status: os.stat_result, also_forbidden: int) -> bool:
     return is_ours and not status.st_mode & (stat.S_IWOTH | also_forbidden)
 
 
-def _checksum(name: str, code: bytes) -> bytes:
-    return hashlib.sha256(name.encode() + code).digest()
+def _checksum(name: str, key: bytes, code: bytes) -> bytes:
+    return hashlib.sha256(name.encode() + key + code).digest()

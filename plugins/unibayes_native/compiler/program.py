@@ -61,7 +61,7 @@ class Program:
     @property
     def address(self) -> int:
         """Of the C function `void run(table, x, out)`. It is valid while this program lives."""
-        return self._code.run_address
+        return self._code.address
 
     def new_table(self) -> np.ndarray:
         """The first argument of `run`. Each thread needs its own."""
