@@ -74,12 +74,12 @@ def require_finite(array: np.ndarray, subject: str, *, infinite_ok: bool = False
 
 def as_array(values: Any, name: str | None = None) -> np.ndarray:
     """A read-only copy as bool, int64 or float64, with NaN for every kind of missing value."""
-    if type(values) is float or type(values) is int:
+    if type(values) in (float, int, np.float64):
         array = np.array(values, dtype=float if abs(values) >= 2**63 else None)
     else:
         array = _convert(values, name)
         inherit_rows(array, values, name_of(values) or name)
-    array.flags.writeable = False
+    array.setflags(write=False)
     return array
 
 

@@ -21,9 +21,12 @@ class Elementwise(NamedTuple):
 
 def apply(op: str, *values: Value) -> Expr:
     """The node of one elementwise operation, with its operands broadcast explicitly."""
-    args = [as_expr(value) for value in values]
-    shape = common_shape(*(arg.shape for arg in args))
-    return Expr(op, tuple(broadcast(arg, shape) for arg in args), shape)
+    args = tuple(map(as_expr, values))
+    for arg in args:
+        if arg.shape != args[0].shape:
+            shape = common_shape(*[x.shape for x in args])
+            return Expr(op, tuple([broadcast(x, shape) for x in args]), shape)
+    return Expr(op, args, args[0].shape)
 
 
 def times(a: Value, b: Value) -> Expr:

@@ -18,6 +18,8 @@ Axes: TypeAlias = int | tuple[int, ...] | None
 Value: TypeAlias = Any
 """An expression, a number, or an array in any container."""
 
+_NUMBERS = (float, int, np.float64)
+
 
 class Data(NamedTuple):
     """What a constant holds."""
@@ -42,7 +44,7 @@ class Expr:
     such as axes. Nodes hash by identity. Truth values are held as 0 and 1.
     """
 
-    __slots__ = ("args", "detail", "is_known", "op", "shape")
+    __slots__ = ("args", "detail", "is_known", "op", "shape", "size")
     dtype = np.dtype(float)
     __array_priority__ = 10_000
     __pandas_priority__ = 10_000
@@ -52,7 +54,10 @@ class Expr:
         self.args = args
         self.shape = shape
         self.detail = detail
-        self.is_known: bool = op != "variable" and all(arg.is_known for arg in args)
+        self.size: int = math.prod(shape)
+        self.is_known = op != "variable"
+        for arg in args:  # Three times as fast as `all`, on the busiest path of building a graph.
+            self.is_known &= arg.is_known
 
     __add__, __radd__ = _operator("add"), _operator("add", swap=True)
     __sub__, __rsub__ = _operator("subtract"), _operator("subtract", swap=True)
@@ -106,10 +111,6 @@ class Expr:
     @property
     def ndim(self) -> int:
         return len(self.shape)
-
-    @property
-    def size(self) -> int:
-        return math.prod(self.shape)
 
     @property
     def T(self) -> Expr:
@@ -203,7 +204,9 @@ def require_room(shape: Shape, subject: str) -> Shape:
 def constant(values: Any, name: str | None = None) -> Expr:
     """A node that holds known numbers."""
     array = as_array(values, name)
-    return Expr("constant", (), array.shape, Data(array, name or name_of(values)))
+    if not (name or type(values) in _NUMBERS):
+        name = name_of(values)
+    return Expr("constant", (), array.shape, Data(array, name))
 
 
 def variable(name: str, shape: Shape = ()) -> Expr:
@@ -218,17 +221,20 @@ def _unwrapped(value: Any) -> Any:
 
 def is_symbolic(*values: Any) -> bool:
     """Whether any value is an expression, or a list that holds one."""
-    return any(
-        isinstance(_unwrapped(value), Expr)
-        or (isinstance(value, list | tuple) and is_symbolic(*value))
-        for value in values
-    )
+    for value in values:
+        if isinstance(value, Expr) or isinstance(_unwrapped(value), Expr):
+            return True
+        if isinstance(value, (list, tuple)) and is_symbolic(*value):
+            return True
+    return False
 
 
 def as_expr(value: Value) -> Expr:
     """An expression as it is; a list that holds expressions, stacked; data as a constant."""
+    if isinstance(value, Expr):
+        return value
     if isinstance(inner := _unwrapped(value), Expr):
         return inner
-    if isinstance(value, list | tuple) and is_symbolic(value):
+    if isinstance(value, (list, tuple)) and is_symbolic(value):
         return graph.stack([as_expr(item) for item in value], 0)
     return constant(value)

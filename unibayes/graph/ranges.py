@@ -69,11 +69,12 @@ def _derive(node: Expr, args: list[Range | None]) -> Range | None:
 
 
 def _of_data(array: np.ndarray) -> Range | None:
+    if array.size == 1:
+        number = float(array.item())
+        return Range(number, number) if math.isfinite(number) else None
     low, high = (float(array.min()), float(array.max())) if array.size else (0.0, 0.0)
     if not (math.isfinite(low) and math.isfinite(high)):
         return None
-    if array.size == 1:
-        return Range(low, high)
     # Only the sign, so that new data of the same kind leads to the same rewrites.
     return Range(TINY if low > 0 else 0 if low == 0 else -math.inf)
 
@@ -92,8 +93,9 @@ def _increasing(op: str, above: float = -math.inf, within: Range = Range()) -> C
         if x.low <= above and above > -math.inf:
             return None
         with np.errstate(all="ignore"):
-            low, high = ELEMENTWISE[op].compute(np.array(x, dtype=float)).clip(*within)
-        return Range(min(float(low), 1 / TINY), float(high))
+            ends = ELEMENTWISE[op].compute(np.array(x, dtype=float)).tolist()
+        low, high = (min(max(end, within.low), within.high) for end in ends)
+        return Range(min(low, 1 / TINY), high)
 
     return rule
 

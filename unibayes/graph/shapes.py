@@ -36,7 +36,7 @@ def normalize_axis(axis: int, ndim: int) -> int:
 def broadcast(x: Expr, shape: Shape) -> Expr:
     if x.shape == shape:
         return x
-    if not fits(x.shape, shape):
+    if x.shape and not fits(x.shape, shape):
         raise ModelError(f"The shape {x.shape} does not broadcast to {shape}.")
     return Expr("broadcast", x.args if x.op == "broadcast" else (x,), shape)
 

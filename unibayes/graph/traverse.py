@@ -1,6 +1,5 @@
 """Walk a graph without recursion."""
 
-from collections import Counter
 from collections.abc import Callable, Container, Iterable, Mapping, Sequence
 from typing import Any, TypeAlias
 
@@ -15,15 +14,19 @@ def topological(outputs: Iterable[Expr], stop: Container[Expr] = frozenset()) ->
     """Every node that `outputs` need, operands first, leaving out `stop` and what only it needs."""
     order: list[Expr] = []
     seen: set[Expr] = set()
-    stack = [(node, False) for node in reversed(list(outputs))]
-    while stack:
-        node, expanded = stack.pop()
-        if expanded:
-            order.append(node)
-        elif node not in seen and node not in stop:
-            seen.add(node)
-            stack.append((node, True))
-            stack.extend([(arg, False) for arg in reversed(node.args)])
+    path: list[Expr] = []
+    unvisited = [iter(outputs)]
+    while unvisited:
+        for node in unvisited[-1]:
+            if node not in seen and node not in stop:
+                seen.add(node)
+                path.append(node)
+                unvisited.append(iter(node.args))
+                break
+        else:
+            unvisited.pop()
+            if path:
+                order.append(path.pop())
     return order
 
 
@@ -41,24 +44,25 @@ def interpret(
     """
     values = dict(given or {})
     order = topological(outputs, stop=values)
-    uses = Counter(arg for node in order for arg in node.args)
-    uses.update(outputs)
+    last_users = {arg: node for node in order for arg in node.args}
+    for node in outputs:
+        last_users.pop(node, None)
     for node in order:
         if node.op not in rules:
             raise UnsupportedError(f"There is no value or rule for `{node}` ({node.op}).")
         values[node] = rules[node.op](node, *[values[arg] for arg in node.args])
         for arg in node.args:
-            uses[arg] -= 1
-            if not uses[arg]:
-                del values[arg]
+            if last_users.get(arg) is node:
+                values.pop(arg, None)
     return [values[node] for node in outputs]
 
 
 def with_args(node: Expr, args: Sequence[Expr]) -> Expr:
     """`node` with other operands of the same shapes."""
-    if all(new is old for new, old in zip(args, node.args, strict=True)):
-        return node
-    return Expr(node.op, tuple(args), node.shape, node.detail)
+    for position, old in enumerate(node.args):
+        if args[position] is not old:
+            return Expr(node.op, tuple(args), node.shape, node.detail)
+    return node
 
 
 def isolated(node: Expr) -> Expr:

@@ -31,13 +31,17 @@ _BEFORE_EMITTING = Rules(_SIMPLIFY, UNROLL, EXPAND)
 
 def simplify(inputs: Sequence[Expr], outputs: Sequence[Expr]) -> list[Expr]:
     """Cheaper expressions of the same values, which can still be differentiated."""
-    return rewrite(outputs, _BEFORE_DERIVATIVES, dict.fromkeys(inputs, graph.Range()))
+    return rewrite(outputs, _BEFORE_DERIVATIVES, _finite(inputs))
 
 
 def summarize(inputs: Sequence[Expr], outputs: Sequence[Expr]) -> list[Expr]:
     """As `simplify`, but also reduces sums over the data, which takes a pass over it."""
-    finite = dict.fromkeys(inputs, graph.Range())
+    finite = _finite(inputs)
     return rewrite(rewrite(outputs, _SUMMARIZE, finite), _SUMMARIZE_GROUPS, finite)
+
+
+def _finite(inputs: Sequence[Expr]) -> graph.Ranges:
+    return graph.Ranges(dict.fromkeys(inputs, graph.Range()))
 
 
 class Program:
@@ -46,8 +50,9 @@ class Program:
     def __init__(self, inputs: Sequence[Expr], outputs: Sequence[Expr]) -> None:
         self.input_size = sum(node.size for node in inputs)
         self.output_size = sum(node.size for node in outputs)
-        finite = dict.fromkeys(inputs, graph.Range())
-        outputs = rewrite(in_scalars(simplify(inputs, outputs)), _BEFORE_EMITTING, finite)
+        finite = _finite(inputs)
+        outputs = rewrite(outputs, _BEFORE_DERIVATIVES, finite)
+        outputs = rewrite(in_scalars(outputs), _BEFORE_EMITTING, finite)
         module, self._layout = emit_module(inputs, in_row_blocks(outputs))
         require_memory(
             self._layout.scratch_size,

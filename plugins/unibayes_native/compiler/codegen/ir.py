@@ -3,6 +3,8 @@
 It writes text directly: llvmlite's object model would take as long as LLVM's own work.
 """
 
+import ctypes
+import operator
 import struct
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -14,6 +16,8 @@ Operand: TypeAlias = "Value | float"
 
 # LLVM's time on a block grows faster than its length.
 _LONGEST_BLOCK = 1000
+_FOLDED = {"add": operator.add, "sub": operator.sub, "mul": operator.mul}
+_NEUTRAL = {"add": "0", "sub": "0", "mul": "1"}
 
 
 def _arithmetic(
@@ -21,7 +25,14 @@ def _arithmetic(
 ) -> Callable[["Value", Operand], "Value"]:
     def method(self: "Value", other: Operand) -> "Value":
         a, b = (self.like(other), self) if swap else (self, self.like(other))
-        return self.code.emit(self, f"{real if self.kind == REAL else integer} {a}, {b.name}")
+        if self.type == INT and integer in _FOLDED:  # Most offsets of small arrays are known.
+            if b.name == _NEUTRAL[integer]:
+                return a
+            if a.name.isdigit() and b.name.isdigit():
+                number = _FOLDED[integer](int(a.name), int(b.name))
+                return self.like(ctypes.c_int64(number).value)
+        instruction = real if self.kind == REAL else integer
+        return self.code.emit(self, f"{instruction} {a.type} {a.name}, {b.name}")
 
     return method
 
@@ -128,24 +139,25 @@ class Value:
     # Pointers
 
     def at(self, offset: "Value | int", kind: str = REAL) -> "Value":
-        if isinstance(offset, int) and not offset:
+        index = str(offset) if isinstance(offset, Value) else f"i64 {offset}"
+        if index == "i64 0":
             return self
-        index = offset if isinstance(offset, Value) else f"i64 {offset}"
-        return self.code.emit(self, f"getelementptr {kind}, {self}, {index}")
+        return self.code.emit(self, f"getelementptr {kind}, ptr {self.name}, {index}")
 
     def load(self, kind: str = REAL, width: int = 1, mask: "Value | None" = None) -> "Value":
         """Lanes outside the mask are not read, and are zero."""
-        model, align = Value(self.code, kind, width, ""), self.code.constant(_BYTES[kind], INT32)
+        model = Value(self.code, kind, width, "")
         if mask is None:
-            return self.code.emit(model, f"load {model.type}, {self}, align {align.name}")
+            return self.code.emit(model, f"load {model.type}, {self}, align {_BYTES[kind]}")
+        align = self.code.constant(_BYTES[kind], INT32)
         name = f"llvm.masked.load.{model._suffix}.p0"
         return self.code.call(name, model, self, align, mask, model.like(0))
 
     def store(self, value: "Value", mask: "Value | None" = None) -> None:
-        align = self.code.constant(_BYTES[value.kind], INT32)
         if mask is None:
-            self.code.line(f"store {value}, {self}, align {align.name}")
+            self.code.line(f"store {value}, {self}, align {_BYTES[value.kind]}")
         else:
+            align = self.code.constant(_BYTES[value.kind], INT32)
             self.code.run(f"llvm.masked.store.{value._suffix}.p0", value, self, align, mask)
 
 
@@ -204,8 +216,9 @@ class Function:
         if len(self._lines) - self._block_start > _LONGEST_BLOCK:
             self.jump(self.label())
         self._count += 1
-        self._lines.append(f"%v{self._count} = {instruction}")
-        return Value(self, kind or like.kind, like.width, f"%v{self._count}")
+        name = f"%v{self._count}"
+        self._lines.append(f"{name} = {instruction}")
+        return Value(self, kind or like.kind, like.width, name)
 
     def constant(self, number: float, kind: str = REAL, width: int = 1) -> Value:
         text = f"0x{struct.pack('>d', number).hex()}" if kind == REAL else str(int(number))
@@ -214,6 +227,8 @@ class Function:
     def vector(self, lanes: list[Value]) -> Value:
         if len(lanes) == 1:
             return lanes[0]
+        if all(lane.name.isdigit() for lane in lanes):
+            return Value(self, lanes[0].kind, len(lanes), f"<{', '.join(map(str, lanes))}>")
         value = Value(self, lanes[0].kind, len(lanes), "poison")
         for i, lane in enumerate(lanes):
             value = self.emit(value, f"insertelement {value}, {lane}, i32 {i}")
@@ -242,7 +257,10 @@ class Function:
         """Repeat the block for 0, step, ... below `stop`."""
         counter = Slot(stop.like(0))
         body, done = self.label(), self.label()
-        self.branch(stop > 0, body, done, then=body)
+        if stop.name.isdigit() and int(stop.name):
+            self.jump(body)
+        else:
+            self.branch(stop > 0, body, done, then=body)
         position = counter.get()
         yield position
         counter.set(following := position + step)

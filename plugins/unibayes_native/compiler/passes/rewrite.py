@@ -5,7 +5,7 @@ Buys: every value is computed once, and whatever depends only on data is compute
 
 import dataclasses
 import hashlib
-from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from typing import TypeAlias
 
 import numpy as np
@@ -17,6 +17,7 @@ Rule: TypeAlias = Callable[[Expr, graph.Ranges], Expr | None]
 """Gives a better node of the same shape and value, or None. The operands are already rewritten."""
 
 _COMMUTATIVE = {"add", "multiply", "times", "equal", "not_equal", "logical_and", "logical_or"}
+_DISCONTINUOUS = graph.LOGICAL | {"floor"}
 
 
 class Rules:
@@ -37,53 +38,65 @@ class Rules:
         return register
 
 
-def rewrite(outputs: Sequence[Expr], rules: Rules, known: Mapping[Expr, graph.Range]) -> list[Expr]:
-    """`outputs`, rewritten. `known` gives the ranges of unknowns that are sure to be finite."""
-    outputs, ranges = _with_exact_quotients(outputs), graph.Ranges(known)
+def rewrite(outputs: Sequence[Expr], rules: Rules, ranges: graph.Ranges) -> list[Expr]:
+    """`outputs`, rewritten. `ranges` knows which unknowns are sure to be finite."""
+    outputs, order = _with_exact_quotients(outputs)
     done: dict[Expr, Expr] = {}
     shared: dict[Hashable, Expr] = {}
     replaced: dict[Expr, tuple[Hashable, Expr]] = {}
     tried: dict[Hashable, Expr] = {}  # Ends the search if rules ever lead back to a node.
-    stack = list(reversed(outputs))
+    stack = order[::-1]
     while stack:
-        node = stack[-1]
+        node = stack.pop()
         if node in done:
-            stack.pop()
-        elif node in replaced:
+            continue
+        if node in replaced:
             key, replacement = replaced.pop(node)
             done[node] = shared[key] = done[replacement]
-        elif waiting := [arg for arg in node.args if arg not in done]:
-            stack.extend(reversed(waiting))
-        else:
-            new = graph.with_args(node, [done[arg] for arg in node.args])
-            key = _key(new)
-            attempt = key, *map(id, new.args)  # Rules tell apart orders that the key does not.
-            if key in shared:
-                done[node] = shared[key]
-            elif attempt not in tried and (better := _improve(new, rules, ranges)) is not None:
-                tried[attempt] = new
-                replaced[node] = key, better
-                stack.append(better)
-            else:
-                if new.op in ("scan", "odeint"):
-                    new = _rewrite_body(new, rules, ranges)
-                    shared[_key(new)] = new
-                done[node] = done[new] = shared[key] = new
+            continue
+        args = [done[arg] for arg in node.args if arg in done]
+        if len(args) < len(node.args):
+            stack += [node, *reversed(node.args)]
+            continue
+        new = graph.with_args(node, args)
+        if (key := _key(new)) in shared:
+            done[node] = shared[key]
+            continue
+        better = _improve(new, rules, ranges)
+        # Rules tell apart orders of the operands that the key does not.
+        if better is not None and (attempt := (key, *map(id, args))) not in tried:
+            tried[attempt] = new
+            replaced[node] = key, better
+            stack += [node, better]
+            continue
+        if new.op in ("scan", "odeint"):
+            new = _rewrite_body(new, rules, ranges)
+            shared[_key(new)] = new
+        done[node] = done[new] = shared[key] = new
     return [done[node] for node in outputs]
 
 
-def _with_exact_quotients(outputs: Sequence[Expr]) -> list[Expr]:
-    """Hide from the rules each division that a floor or a comparison reads: 49 * (1 / 49) < 1."""
+def _with_exact_quotients(outputs: Sequence[Expr]) -> tuple[Sequence[Expr], list[Expr]]:
+    """Hide from the rules each division that a floor or a comparison reads: 49 * (1 / 49) < 1.
+
+    Gives the outputs, and their nodes in order.
+    """
+
+    def is_division(x: Expr) -> bool:
+        return x.op == "divide" and not x.is_known
+
+    order = graph.topological(outputs)
+    readers = {x for x in order if x.op in _DISCONTINUOUS and any(map(is_division, x.args))}
+    if not readers:
+        return outputs, order
     new: dict[Expr, Expr] = {}
-    for node in graph.topological(outputs):
+    for node in order:
         args = [new[arg] for arg in node.args]
-        if node.op == "floor" or node.op in graph.LOGICAL:
-            args = [
-                Expr("quotient", x.args, x.shape) if x.op == "divide" and not x.is_known else x
-                for x in args
-            ]
+        if node in readers:
+            args = [Expr("quotient", x.args, x.shape) if is_division(x) else x for x in args]
         new[node] = graph.with_args(node, args)
-    return [new[node] for node in outputs]
+    outputs = [new[node] for node in outputs]
+    return outputs, graph.topological(outputs)
 
 
 def _improve(node: Expr, rules: Rules, ranges: graph.Ranges) -> Expr | None:
@@ -106,7 +119,7 @@ def _rewrite_body(node: Expr, rules: Rules, ranges: graph.Ranges) -> Expr:
     n = len(loop.carries)
     pairs = zip(loop.inputs[n:], node.args[n:], strict=True)
     known = {inner: bounds for inner, outer in pairs if (bounds := ranges[outer]) is not None}
-    body = rewrite(loop.updates + loop.outputs, rules, known)
+    body = rewrite(loop.updates + loop.outputs, rules, graph.Ranges(known))
     loop = dataclasses.replace(loop, updates=tuple(body[:n]), outputs=tuple(body[n:]))
     return Expr(node.op, node.args, node.shape, loop)
 
@@ -117,13 +130,10 @@ def _key(node: Expr) -> Hashable:
     if node.op == "constant":
         array = np.asarray(node.detail.array, dtype=float, order="C")
         return node.shape, array.tobytes() if array.size < 8 else hashlib.sha1(array.data).digest()
-    operands: Iterable[int] = map(id, node.args)
-    return (
-        node.op,
-        node.shape,
-        node.detail,
-        *(sorted(operands) if node.op in _COMMUTATIVE else operands),
-    )
+    if node.op in _COMMUTATIVE:
+        a, b = map(id, node.args)
+        return (node.op, a, b) if a < b else (node.op, b, a)
+    return node.op, node.shape, node.detail, *map(id, node.args)
 
 
 def filled(value: float, shape: graph.Shape) -> Expr:
