@@ -21,6 +21,13 @@ def forms(fit):
     return json.loads(fit.posterior.attrs.get("coordinates", "{}"))
 
 
+@pytest.fixture
+def by_a_pilot(monkeypatch):
+    """Under their normal outcome, half of the spellings would need none."""
+    monkeypatch.setattr(coordinates, "whiten_exactly", lambda _: None)
+
+
+@pytest.mark.usefixtures("by_a_pilot")
 @pytest.mark.parametrize(
     "spelling", [pytest.param(x, marks=[] if x in QUICK else long) for x in SPELLINGS]
 )
@@ -37,11 +44,12 @@ def test_every_spelling_is_right_and_cheap(spelling):
     assert fit.sample_stats["lp"][0, 0] == pytest.approx(ub.log_density(model, point))
 
 
+@pytest.mark.usefixtures("by_a_pilot")
 @pytest.mark.parametrize("spelling", ["nested", "slopes by hand", "basis", "summed steps", "walk"])
 def test_the_change_is_one_to_one_and_has_its_jacobian(spelling, monkeypatch):
     monkeypatch.setattr(measure, "_MOST_MISFIT", 0)
     model = hierarchy(spelling)
-    change, visited, _ = coordinates.choose_coordinates(model, Context(1))
+    change, visited, *_ = coordinates.choose_coordinates(model, Context(1))
     point = np.concatenate([x[0].ravel() for x in visited.values()])
     rows = point + 1e-6 * np.vstack([np.zeros(len(point)), np.eye(len(point))])
     columns = np.split(rows, np.cumsum([x[0].size for x in visited.values()])[:-1], 1)
@@ -148,12 +156,14 @@ SHORT = {"seed": 1, "replicates": 100, "tune": 200, "draws": 200, "chains": 2, "
 
 
 @long
+@pytest.mark.usefixtures("by_a_pilot")
 @pytest.mark.parametrize("model", [schools, funnel, walk, two_modes])
 def test_calibration(model):
     assert ub.calibrate(model(), **SHORT).ok
 
 
 @long
+@pytest.mark.usefixtures("by_a_pilot")
 def test_calibration_fails_without_the_jacobian(monkeypatch):
     right = effects.Effect.whiten
 

@@ -1,4 +1,4 @@
-"""Choose the coordinates of a model's hierarchies, from a short pilot run.
+"""Choose the coordinates of a model's hierarchies: exactly, or else from a short pilot run.
 
 The pilot has a seed of its own. So a second fit of a model comes to the same coordinates, and
 compiles nothing.
@@ -20,6 +20,7 @@ from unibayes.language.model import count_elements
 from unibayes.passes.reparameterize import Reparameterized
 from unibayes.passes.rewrite import Values
 from unibayes.passes.whitening.effects import Quadratic
+from unibayes.passes.whitening.exact import whiten_exactly
 from unibayes.passes.whitening.links import Link
 from unibayes.passes.whitening.measure import measure
 from unibayes.passes.whitening.recognize import Level, effect_of, standardize
@@ -31,9 +32,10 @@ _MIXED_PILOT = Gibbs(chains=2, tune=100, draws=50)
 _MOST_PILOTS = 4
 _MOST_LATENTS = 100  # Each is rewritten in turn, so the work grows as their square.
 _MOST_CUT_SHORT = 0.5
+_FEWEST_SPARED = 64  # Fewer coordinates cost a chain little, and lengthen its trajectories.
 _LOST_CHAIN = 5.0  # In standard deviations of the log density.
 _FEWEST_MEASURED, _NUMBERS_MEASURED = 25, 50_000
-_KEY = "coordinates"
+_KEY, _EXACT_KEY = "coordinates", "exact_coordinates"
 
 Record = Mapping[str, np.ndarray]
 """The quadratics, as a checkpoint keeps them. Another processor might measure others."""
@@ -45,6 +47,8 @@ class Choice(NamedTuple):
     """Rough draws of `change.model`, along a first axis."""
     whitening: Reparameterized | None = None
     """The last part of the change, which was fitted to those draws."""
+    marginal: Model | None = None
+    """`change.model` less some latents that are independent standard normals, and need no chain."""
 
     @property
     def forms(self) -> dict[str, str]:
@@ -61,9 +65,16 @@ def choose_coordinates(model: Model, context: Context) -> Choice:
     """The coordinates that a checkpoint was begun in, or else the best."""
     checkpoint, as_written = context.checkpoint, Choice(Reparameterized.identity(model))
     if checkpoint is not None and (stored := checkpoint.origin) is not None:
+        if _EXACT_KEY in stored:
+            exact = _exact(model) or as_written
+            return exact if stored[_EXACT_KEY] else Choice(exact.change)
         return Choice(_changes(model, stored)[1]) if _KEY in stored else as_written
     if len(model.latents) > _MOST_LATENTS:
         return as_written
+    if exact := _exact(model):
+        if checkpoint is not None:
+            checkpoint.plan[_EXACT_KEY] = np.array(exact.marginal is not None)
+        return exact
     record, draws = _pilots(model, context) if _needs_a_pilot(model) else ({}, None)
     whitening, change = _changes(model, record)
     choice = Choice(change) if draws is None else Choice(change, whitening.carry(draws), whitening)
@@ -82,6 +93,19 @@ def _standard(model: Model) -> Reparameterized:
     steps = REGISTRY.get("native").gibbs_steps(model)  # type: ignore[attr-defined]
     exact = [name for name, step in steps.items() if step != "nuts"]
     return standardize(model, exact)
+
+
+@per_model
+def _exact(model: Model) -> Choice | None:
+    standard = _standard(model)
+    if _is_mixed(model) or (whitening := whiten_exactly(standard.model)) is None:
+        return None
+    change = standard.then(whitening)
+    white = [x for x in change.model.latents if x.name not in whitening.formulas]
+    if count_elements(*white) < _FEWEST_SPARED:
+        return Choice(change)
+    others = (site for site in change.model.sites if site not in white)
+    return Choice(change, marginal=change.model.with_sites(others))
 
 
 def _is_mixed(model: Model) -> bool:

@@ -8,10 +8,12 @@ import numpy as np
 
 from unibayes import graph
 from unibayes import math as m
-from unibayes.graph import Expr
+from unibayes.graph import Expr, Value
 from unibayes.language import Latent
+from unibayes.passes.whitening import small
 from unibayes.passes.whitening.links import Link
 
+MOST_ROTATED = 300
 _TINY = 1e-30
 
 
@@ -74,6 +76,27 @@ class Effect:
     scale: Expr
 
     @property
+    def law(self) -> list[Expr]:
+        """All that x depends on besides z."""
+        return [self.loc, self.scale]
+
+    def as_rows(self, z: Expr) -> Expr:
+        """From the shape of the latent to that of `loc`."""
+        return z
+
+    def from_rows(self, z: Expr) -> Expr:
+        return z
+
+    def divides_into(self, count: int) -> bool:
+        """Whether the prior is independent between so many equal runs of the elements."""
+        return self.loc.size % count == 0
+
+    def root(self, count: int, gain: Value) -> small.Matrix:
+        """The slope of x in z within each of those runs, times a scalar."""
+        scales = [gain * x for x in small.columns(self.scale, count)]
+        return [[x if i == j else 0 for j in range(len(scales))] for i, x in enumerate(scales)]
+
+    @property
     def has_one_scale(self) -> bool:
         uniform: set[Expr] = set()
         for node in graph.topological([self.scale]):
@@ -120,14 +143,50 @@ class Blocks(Effect):
     rows: Layout
     """From the shape of the latent to rows."""
 
+    @property
+    def law(self) -> list[Expr]:
+        return [self.loc, self.scale, self.factor]
+
+    def as_rows(self, z: Expr) -> Expr:
+        return self.rows.apply(z)
+
+    def from_rows(self, z: Expr) -> Expr:
+        return self.rows.undo(z.reshape(self.loc.shape))
+
+    def divides_into(self, count: int) -> bool:
+        return count == len(self.loc)
+
+    def root(self, count: int, gain: Value) -> small.Matrix:
+        return small.product(super().root(count, gain), [list(row) for row in self.factor])
+
     def whiten(self, w: Expr, quadratic: Quadratic, slope: Expr, gain: Expr) -> Change:
+        if len(self.factor) <= small.WIDEST:
+            return self._whiten_by_entries(w, quadratic, slope, gain)
         centre, information = map(graph.constant, (quadratic.centre, quadratic.information))
         factor = self.scale[..., None] * self.factor
         precision = gain * (factor.mT @ (information @ factor)) + np.eye(len(self.factor))
         at_loc = slope[..., None] - information @ (self.loc - centre)[..., None]
-        columns = (self.rows.apply(x)[..., None] for x in (w, self.latent.value))
+        columns = (self.as_rows(x)[..., None] for x in (w, self.latent.value))
         parts = _by_cholesky(precision, gain * (factor.mT @ at_loc), *columns)
-        return self._change(*parts, lambda x: self.rows.undo(x.reshape(self.loc.shape)))
+        return self._change(*parts, self.from_rows)
+
+    def _whiten_by_entries(self, w: Expr, quadratic: Quadratic, slope: Expr, gain: Expr) -> Change:
+        count, z = len(self.loc), self.latent.value
+        information = [list(map(graph.constant, x)) for x in quadratic.information.T.swapaxes(0, 1)]
+        gaps = [
+            centre - loc
+            for centre, loc in zip(quadratic.centre.T, small.columns(self.loc, count), strict=True)
+        ]
+        slopes = zip(small.columns(slope, count), information, strict=True)
+        at_loc = [x + small.dot(row, gaps) for x, row in slopes]
+        left = small.transposed(self.root(count, gain))
+        precision = small.Factored.identity_plus(
+            small.product(left, small.product(information, self.root(count, 1.0)))
+        )
+        columns = (small.columns(self.as_rows(x), count) for x in (w, z))
+        parts = precision.whiten([small.dot(row, at_loc) for row in left], *columns)
+        value, inverse = (small.from_columns(x, self.loc.shape) for x in parts)
+        return self._change(value, inverse, -precision.log_determinant(count) / 2, self.from_rows)
 
 
 def _by_cholesky(precision: Expr, slope: Expr, w: Expr, z: Expr) -> tuple[Expr, Expr, Expr]:

@@ -6,7 +6,7 @@ from unibayes import graph
 from unibayes.density import Settings, term_of, terms
 from unibayes.density.terms import add_up
 from unibayes.graph import Expr
-from unibayes.passes.whitening.effects import Blocks, Effect, Quadratic
+from unibayes.passes.whitening.effects import MOST_ROTATED, Blocks, Effect, Quadratic
 from unibayes.passes.whitening.links import measure_links
 from unibayes.passes.whitening.recognize import Level
 from unibayes.passes.whitening.series import Series
@@ -15,7 +15,7 @@ _NEGLIGIBLE = 0.02  # The information, as a share of the prior's precision.
 _FACTORS = (1.0, 0.0, 0.03, 0.2, 30.0)
 _CLEARLY_BETTER = 1.5
 _POINTS = (4, 8)
-_MOST_TIED, _MOST_ROTATED, _MOST_PROBED = 100, 300, 10**6
+_MOST_TIED, _MOST_PROBED = 100, 10**6
 _SCALES_TRIED, _MOST_MISFIT = 12, 2.0
 _CHEAP_CHOLESKY, _CHEAP_ROTATION = 40, 100  # The sizes at which that misfit pays for the cure.
 
@@ -58,7 +58,7 @@ def measure(level: Level, draws: Settings, rng: np.random.Generator) -> Quadrati
 def _can_tie(effect: Effect, slope: Expr) -> bool:
     """Whether it is affordable to measure, and then to use, the curvature of every pair."""
     widest = max(x.size for x in graph.topological([slope]) if x.op != "constant")
-    most = _MOST_ROTATED if effect.has_one_scale else _MOST_TIED
+    most = MOST_ROTATED if effect.has_one_scale else _MOST_TIED
     return slope.size <= most and slope.size * widest <= _MOST_PROBED
 
 

@@ -30,6 +30,12 @@ def whiten(standard: Model, approximate: Approximate) -> Reparameterized:
     return change
 
 
+def white_latent(model: Model, old: Latent) -> Latent:
+    """The coordinates that stand in for a latent."""
+    name = unused_name(model, f"{old.name}_white")
+    return Latent(name, old.dims, Normal(0, 1), graph.variable(name, old.shape), noncentered=False)
+
+
 def _finest_first(model: Model) -> list[str]:
     """The effects with the most elements come first, but none before one that is drawn from it."""
     left = [effect for x in reversed(model.latents) if (effect := effect_of(model, x))]
@@ -52,16 +58,15 @@ def _law(effect: Effect | Series) -> list[graph.Expr]:
 def _whitened(model: Model, level: Level, quadratic: Quadratic) -> Reparameterized:
     """The coordinates get a standard normal prior, and a factor makes up the difference."""
     old = level.effect.latent
-    name = unused_name(model, f"{old.name}_white")
-    new = Latent(name, old.dims, Normal(0, 1), graph.variable(name, old.shape), noncentered=False)
+    new = white_latent(model, old)
     change = level.effect.whiten(new.value, quadratic, level.slope(quadratic), 1 / level.unit)
     rest = change.log_prior + change.log_jacobian - new.prior._log_density(new.value).sum()
     sites = [new if site is old else site for site in model.sites]
-    sites.append(Factor(unused_name(model, f"{name}_prior"), (), rest, likelihood=False))
+    sites.append(Factor(unused_name(model, f"{new.name}_prior"), (), rest, likelihood=False))
     return Reparameterized.of(
         model,
         model.with_sites(sites).substituted({old.value: change.value}),
         {old.name: change.value},
-        {name: change.inverse},
+        {new.name: change.inverse},
         change.log_jacobian,
     )

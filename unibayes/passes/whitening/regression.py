@@ -1,0 +1,124 @@
+"""Recognise effects that reach the density only as terms of a normal outcome's mean."""
+
+import itertools
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from unibayes import graph
+from unibayes.dist import LogNormal, Normal
+from unibayes.graph import Expr, as_expr
+from unibayes.language import Model, Outcome
+from unibayes.passes.conjugacy.affine import linear_part
+from unibayes.passes.conjugacy.elements import MOVES, Mismatch, children, observed
+from unibayes.passes.whitening.effects import Effect
+from unibayes.passes.whitening.small import before_broadcasting
+
+_MOST_NUMBERS = 2**24
+_LONGEST_CUMSUM = 300  # Its matrix is dense.
+
+
+class Design(NamedTuple):
+    """Row i is the sum over k of coef[i, k] * element[index[i, k]]."""
+
+    coef: np.ndarray
+    index: np.ndarray  # type: ignore[assignment]
+
+    def dense(self, width: int) -> np.ndarray:
+        count = len(self.coef)
+        if count * width > _MOST_NUMBERS:
+            raise Mismatch("its design is too large to hold")
+        places = np.arange(count)[:, None] * width + self.index
+        return np.bincount(places.ravel(), self.coef.ravel(), count * width).reshape(count, width)
+
+
+class Regression(NamedTuple):
+    """y ~ Normal(X others + Σ Z effect, noise), in rows that are divided by any known scale."""
+
+    outcome: Outcome
+    y: np.ndarray
+    others: Expr
+    """A vector of all the other unknowns in the mean."""
+    x: Design
+    z: list[Design]
+    """For each effect, in the elements of its `loc`."""
+    noise: Expr
+    log_constant: float
+    """What the log likelihood has besides the squares and the noise."""
+
+
+def regression_of(model: Model, effects: Sequence[Effect]) -> Regression:
+    """Raises `Mismatch` if the effects have any other use."""
+    outcome, *more = children(model, [effect.latent for effect in effects]) or [None]
+    if more or not isinstance(outcome, Outcome):
+        raise Mismatch("they reach more than one outcome")
+    if type(law := outcome.distribution) not in (Normal, LogNormal):
+        raise Mismatch("the outcome is not normal")
+    data, is_there = observed(outcome)
+    rows = slice(None) if is_there is None else is_there.ravel()
+    loc, scale = (as_expr(law.parameters[name]) for name in ("loc", "scale"))
+    noise, known_scale = _split(before_broadcasting(scale))
+
+    slots = [graph.variable("effect", effect.loc.shape) for effect in effects]
+    marked = {x.node: x.layout.apply(slot) for x, slot in zip(effects, slots, strict=True)}
+    (mean,) = graph.substitute([graph.broadcast(loc, data.shape)], marked)
+    others = [x for x in _linear_in(mean) if x not in set(slots)]
+    rest = [noise, *others, *(x for effect in effects for x in effect.law)]
+    if not {*slots, *(x.latent.value for x in effects)}.isdisjoint(graph.variables(rest)):
+        raise Mismatch("the outcome is not linear in them")
+
+    at_zero = {x: np.zeros(x.shape) for x in (*slots, *others)}
+    known = [data, mean, graph.broadcast(known_scale, data.shape)]
+    y, offset, scales = (x.ravel()[rows] for x in graph.evaluate(known, at_zero))
+    log_constant = -np.log(scales * math.sqrt(2 * math.pi)).sum()
+    if isinstance(law, LogNormal):
+        y = np.log(y)
+        log_constant -= y.sum()
+
+    def design(unknowns: Sequence[Expr]) -> Design:
+        starts = itertools.accumulate((x.size for x in unknowns), initial=0)
+        found = linear_part(mean, dict(zip(unknowns, starts, strict=False)))
+        (coef,) = graph.evaluate([found.coef], at_zero)
+        return Design(coef[rows] / scales[:, None], np.maximum(found.full_index[rows], 0))
+
+    x, z, y = design(others), [design([slot]) for slot in slots], (y - offset) / scales
+    numbers = [log_constant, y, x.coef, *(part.coef for part in z)]
+    if not (len(y) and all(np.isfinite(part).all() for part in numbers)):
+        raise Mismatch("its data are not finite")
+    vector = graph.concatenate([*(x.ravel() for x in others), graph.constant(np.zeros(0))], 0)
+    return Regression(outcome, y, vector, x, z, noise, log_constant)
+
+
+def _split(scale: Expr) -> tuple[Expr, Expr]:
+    """A scale as one unknown times known numbers."""
+    if scale.is_known or scale.size == 1:
+        return (as_expr(1.0), scale) if scale.is_known else (scale.reshape(()), as_expr(1.0))
+    if scale.op in ("multiply", "divide") and any(x.is_known for x in scale.args):
+        left, right = (_split(before_broadcasting(x)) for x in scale.args)
+        return graph.apply(scale.op, left[0], right[0]), graph.apply(scale.op, left[1], right[1])
+    raise Mismatch("the noise has more than one unknown scale")
+
+
+def _linear_in(x: Expr) -> list[Expr]:
+    """The deepest nodes in which `x` is affine with known coefficients."""
+    reached, found = {x}, []
+    for node in reversed(graph.topological([x])):
+        if node in reached and not node.is_known:
+            if _is_linear(node):
+                reached.update(node.args)
+            else:
+                found.append(node)
+    return found
+
+
+def _is_linear(node: Expr) -> bool:
+    match node.op:
+        case "multiply" | "matmul":
+            return any(arg.is_known for arg in node.args)
+        case "divide" | "take":
+            return node.args[1].is_known
+        case "cumsum":
+            return node.size <= _LONGEST_CUMSUM
+    return node.op in MOVES or node.op in ("add", "subtract", "negative", "sum")
