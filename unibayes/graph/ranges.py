@@ -127,6 +127,7 @@ _RULES: dict[str, Callable[..., Range | None]] = {
     "abs": _unsigned,
     "sqrt": lambda x: _unsigned(x) if x.low >= 0 else None,
     "exp": _increasing("exp", within=_POSITIVE),
+    "decay": lambda x: Range(TINY, 1),  # exp(-|x|), of which the compiler makes the next two.
     "softplus": _increasing("softplus", within=_POSITIVE),
     "sigmoid": _increasing("sigmoid", within=Range(TINY, ALMOST_ONE)),
     "log": _increasing("log", above=0),

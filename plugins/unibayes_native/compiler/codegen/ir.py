@@ -11,7 +11,8 @@ from contextlib import contextmanager
 from typing import TypeAlias
 
 REAL, INT, INT32, BOOL, POINTER = "double", "i64", "i32", "i1", "ptr"
-_BYTES = {REAL: 8, INT: 8, INT32: 4, BOOL: 1, POINTER: 8}
+INT16, INT8 = "i16", "i8"
+_BYTES = {REAL: 8, INT: 8, INT32: 4, INT16: 2, INT8: 1, BOOL: 1, POINTER: 8}
 Operand: TypeAlias = "Value | float"
 
 # LLVM's time on a block grows faster than its length.
@@ -188,6 +189,8 @@ class Module:
         return "\n".join([*outside, *map(str, self.functions.values()), _METADATA])
 
 
+# Without a frame pointer the stack is not aligned, and a spilled vector straddles two cache lines.
+_ATTRIBUTES = 'noinline nounwind "frame-pointer"="all"'
 _METADATA = '!0 = !{}\n!1 = !{!"branch_weights", i32 1, i32 2000}\n'
 
 
@@ -206,7 +209,7 @@ class Function:
 
     def __str__(self) -> str:
         head = f"define {self._returns} @{self.name}({', '.join(map(str, self.parameters))})"
-        return "\n".join([head + " noinline nounwind {", *self._allocations, *self._lines, "}"])
+        return "\n".join([f"{head} {_ATTRIBUTES} {{", *self._allocations, *self._lines, "}"])
 
     def line(self, text: str) -> None:
         self._lines.append(text)
