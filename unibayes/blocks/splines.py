@@ -11,8 +11,15 @@ On a circle the same eigenvectors are sines and cosines, whose roughness grows a
 
 B is made orthogonal to the plane over the data, rotated so that its columns are orthogonal too,
 and scaled so that sd is the typical size of B w. Beyond the data, a spline on a line is straight.
+
+A tensor product multiplies the functions of each predictor alone. The products that are curved in
+the same predictors share an sd (Wood, Scheipl and Faraway 2013).
 """
 
+import functools
+import itertools
+import math
+import operator
 from typing import Any
 
 import numpy as np
@@ -23,9 +30,10 @@ from unibayes.blocks.declaring import counted_dim, declare, fitted, named, sd_pr
 from unibayes.dist import Distribution, Normal
 from unibayes.errors import ModelError
 from unibayes.graph import Expr, Value
-from unibayes.language import index, latent
+from unibayes.language import dim, index, latent
 
 _DEFAULT_SIZES = {1: 20, 2: 40}
+_DEFAULT_MARGIN = 5
 _KNOTS = {1: 100, 2: 300}
 _MOST_FUNCTIONS = 500
 _ROWS_PER_BLOCK = 8192
@@ -87,6 +95,47 @@ def spline(
     dims = (*groups, counted_dim(f"{name}_input", plane.shape[1]))
     slope = declare(f"{name}_slope", None, Normal(0, 2.5 * scale / spread), dims=dims)
     return curve + _combined(named(inputs - centre, f"{name}_inputs"), slope, codes)
+
+
+def tensor_product(
+    name: str, x: Value, *, k: Any = _DEFAULT_MARGIN, by: Any = None, scale: float = 1.0
+) -> Expr:
+    """The curved part of a surface that may be rougher along one predictor than along another.
+
+    `k` counts the curved functions of each predictor. The model must hold the straight part: the
+    predictors and their products.
+    """
+    inputs = declaring.as_inputs(x, name)
+    count = inputs.shape[1]
+    if not 2 <= count <= 3 or np.size(k) not in (1, count):
+        raise ModelError(f"{name} takes two or three predictors, and one `k` or one for each.")
+    sizes = [declaring.require_count(size, 2, "`k`") for size in np.resize(k, count).tolist()]
+    if (total := math.prod(size + 2 for size in sizes)) > _MOST_FUNCTIONS:
+        raise ModelError(
+            f"{name} has {total} functions, and {_MOST_FUNCTIONS} is the most. Lower k."
+        )
+    centre, spread = fitted(f"{name}_units", [inputs.mean(0), spread_of(inputs)])
+    margins = []
+    for i, (line, size) in enumerate(zip(((inputs - centre) / spread).T, sizes, strict=True)):
+        own, line = f"{name}_margin{i}", line[:, None]
+        curves = _tidied(own, _thin_plate(own, line, size), line)
+        margins.append({"straight": np.hstack([np.ones_like(line), line]), "curved": curves})
+    products = {
+        ":".join(kinds): functools.reduce(_row_products, map(operator.getitem, margins, kinds))
+        for kinds in itertools.product(("straight", "curved"), repeat=count)
+    }
+    plane = products.pop(":".join(["straight"] * count))[:, 1:]
+    parts = [_tidied(f"{name}_{key}", product, plane) for key, product in products.items()]
+    codes, groups = (None, ()) if by is None else (index(f"{name}_by", by), (f"{name}_by",))
+    dim(f"{name}_part", list(products))
+    size = declare(f"{name}_sd", None, sd_prior(scale), dims=(*groups, f"{name}_part"))
+    part_of = np.repeat(np.arange(len(parts)), [part.shape[1] for part in parts])
+    basis = named(np.hstack(parts), f"{name}_basis", x)
+    return weighted_sum(name, basis, size[..., part_of], codes)
+
+
+def _row_products(a: np.ndarray, b: np.ndarray) -> np.ndarray:
+    return (a[:, :, None] * b[:, None, :]).reshape(len(a), -1)
 
 
 def weighted_sum(name: str, basis: np.ndarray, sd: Expr, codes: np.ndarray | None) -> Expr:

@@ -84,6 +84,8 @@ def test_a_prior_by_name_is_on_the_reported_coefficient(given):
         "s(x, z)",
         "s(x, by=a)",
         "gp(x)",
+        "te(x, z)",
+        "poly(x, z, degree=2)",
     ],
 )
 def test_origins_and_units_do_not_change_the_prior_of_the_outcome(side):
@@ -151,7 +153,7 @@ def test_weights_give_the_priors_of_repeated_rows():
         ("x + I(3 * x)", r"'I\(3 \* x\)' cannot be estimated"),
         ("x + constant", "'constant' cannot be estimated"),
         ("a + copy", r"'a\[a1\]'.*'copy\[a1\]'.* are aliased"),
-        ("a:b", "aliased.*a \\* b"),
+        ("a:nested", r"'a:nested\[a0, .*\]' cannot be estimated"),
         ("a * nested", r"'a:nested\[a1, .*\]' cannot be estimated"),
         ("same", "'same' has the one level 'only'"),
         ("C(a, ref='a9')", "reference level 'a9'"),

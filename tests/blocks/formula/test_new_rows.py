@@ -47,6 +47,8 @@ def assert_rows_stand_alone(f, fit, kind="mean", data=DATA):
         "gp(x, by=b, k=5) + gp(z, w, k=4) + s(x, by=w, k=3)",
         "(1 + x + a | g) + (z || b) + (1 | a/n)",
         "mi(x) * b + mi(z) + (1 | g)",
+        "te(x, z, k=c(3, 2), by=b) + poly(w, n, degree=2)",
+        "mo(n) * x + mo(a) + b:flag:z",
         ". - g",
     ],
 )

@@ -87,12 +87,47 @@ POWERS = np.vander(DATA.x, 4)
         ("0 + x:flag", dummies(DATA.flag) * DATA[["x"]].to_numpy()),
         ("0 + Intercept + x", POWERS[:, 2:]),
         ("-1 + `x` + x", POWERS[:, 2:3]),
+        (
+            "poly(x, z, degree = 2)",
+            np.column_stack([POWERS[:, 1:], DATA.z, DATA.z**2, DATA.x * DATA.z]),
+        ),
         ("b %in% a + a", dummies(DATA.a + DATA.b)),
         (". - day - g - a - b - flag", DATA[["x", "z", "w"]].assign(one=1).to_numpy()),
     ],
 )
 def test_terms_span_what_they_do_in_r(side, expected):
     assert_same_span(columns_of(side), expected)
+
+
+@pytest.mark.parametrize(
+    ("side", "same"),
+    [
+        ("a:b", "0 + a:b"),
+        ("x + a:b:x", "a:b:x"),
+        ("a:b:flag", "0 + a:b:flag"),
+        ("flag + a:b:flag", "0 + a:b:flag"),
+        ("a:b + flag:C(w > 3)", "a * b + flag * C(w > 3)"),
+    ],
+)
+def test_cells_beside_what_they_span_have_no_spare_coefficient(side, same):
+    found, expected = columns_of(side), columns_of(same)
+    assert_same_span(found, expected)
+    assert found.shape == expected.shape
+
+
+def test_polynomials_in_two_columns_are_in_the_order_of_r():
+    model = ub.formula("y ~ 0 + poly(x, z, degree=2, raw=TRUE)")({"x": [2], "z": [3], "y": [0]})
+    values = {"poly(x, z, degree=2, raw=TRUE)": [1e8, 1e6, 1e4, 1e2, 1], "scale": 1}
+    assert linear_predictor(model, values) == 2_04_03_06_09  # x, x², z, x z and z².
+
+
+def test_a_monotonic_effect_takes_each_levels_share_of_the_steps():
+    grades = pd.Categorical(["low", "high", "mid", "top"], ["low", "mid", "high", "top"], True)
+    model = ub.formula("y ~ mo(grade)")({"grade": grades, "y": [1, 5, 2, 4]})
+    values = at_random(model)
+    rises = np.r_[0, np.cumsum(values["mo(grade)_share"])][[0, 2, 1, 3]]
+    expected = values["Intercept"] + 3 * values["mo(grade)"] * rises
+    np.testing.assert_allclose(linear_predictor(model, values), expected)
 
 
 def test_natural_splines_are_the_cubic_ones_with_straight_ends():

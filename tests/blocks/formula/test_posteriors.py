@@ -38,3 +38,26 @@ def test_two_related_predictors_with_gaps_get_their_own_coefficients():
     fit = ub.infer(ub.formula("y ~ mi(x) + mi(z)")(data.assign(**gaps)), seed=1)
     found = ub.summary(fit, ["mi(x)", "mi(z)", "scale", "z_slope"])
     assert ((found["mean"] - [2, -1, 0.5, 0.8]).abs() < 3 * found.sd).all()
+
+
+def test_a_tensor_product_finds_a_surface_that_is_rough_along_one_predictor():
+    rng = np.random.default_rng(0)
+    x, z = rng.uniform(0, 1, (2, 300))
+    truth = np.sin(6 * x) * (1 + 2 * z)
+    model = ub.formula("y ~ te(x, z)")({"x": x, "z": 1000 * z, "y": rng.normal(truth, 0.3)})
+    fit = ub.infer(model, seed=1)
+    surface = ub.summary(ub.predict(model, fit, kind="mean"), "y")
+    assert np.mean(((surface["mean"] - truth) / surface.sd) ** 2) < 2
+    assert surface.sd.mean() < 0.1
+    sds = fit.posterior["te(x, z)_sd"].median(["chain", "draw"]).to_series()
+    assert sds["curved:straight"] > 10 * sds["straight:curved"]
+
+
+def test_a_monotonic_effect_finds_unequal_steps():
+    rng = np.random.default_rng(0)
+    dose, shares = rng.choice([0, 1, 5, 20], 200), np.array([0.6, 0.1, 0.3])
+    rises = np.r_[0, shares.cumsum()][np.searchsorted([0, 1, 5, 20], dose)]
+    data = {"dose": dose, "y": rng.normal(2 - 6 * rises, 0.5)}
+    fit = ub.infer(ub.formula("y ~ mo(dose)")(data), seed=1)
+    found = ub.summary(fit, ["Intercept", "mo(dose)", "mo(dose)_share"])
+    assert ((found["mean"] - [2, -2, *shares]).abs() < 3.5 * found.sd).all()

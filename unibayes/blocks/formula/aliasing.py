@@ -64,8 +64,8 @@ def aliasing(
     )
     return (
         f"The columns of {names} are aliased: some are sums of multiples of the others, so the "
-        "data cannot tell their coefficients apart. Leave one term out. Write a * b for the "
-        "cells of two factors, and (1 | g) for a factor that is nested in another."
+        "data cannot tell their coefficients apart. Leave one term out, or write (1 | g) for a "
+        "factor that is nested in another."
     )
 
 

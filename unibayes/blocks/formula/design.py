@@ -44,7 +44,7 @@ class Coded:
 
     @functools.cached_property
     def values(self) -> Value:
-        """The same, with latents in the place of imputed values."""
+        """The same, with latents in the place of guesses."""
         return self._product([x.values for x in self.numerics])
 
     def _product(self, parts: list[Value]) -> Value:
@@ -132,17 +132,28 @@ class Coded:
         return piece
 
 
-def code(terms: Sequence[Term], scope: Scope) -> list[Coded]:
-    """The terms with their codings, those with the fewest variables first."""
+def code(terms: Sequence[Term], scope: Scope, *, full_rank: bool = False) -> list[Coded]:
+    """The terms with their codings, each after its margins.
+
+    Beside an intercept, the cells of a:b have one coefficient too many. `full_rank` then adds the
+    margin a, which gives the same model as a / b.
+    """
     coded: list[Coded] = []
     spanned: set[Piece] = set()
-    for term in sorted(terms, key=len):
-        variables = [scope.variable(variable) for variable in term]
-        factors = tuple(x for x in variables if isinstance(x, Factor))
-        numerics = tuple(x for x in variables if isinstance(x, Numeric))
+    waiting = sorted(terms, key=len)[::-1]
+    while waiting:
+        variables = {x: scope.variable(x) for x in waiting[-1]}
+        factors = tuple(x for x in variables.values() if isinstance(x, Factor))
+        numerics = tuple(x for x in variables.values() if isinstance(x, Numeric))
         rest = {x: (frozenset(factors) - {x}, frozenset(numerics)) for x in factors}
         contrasts = frozenset(x for x in factors if rest[x] in spanned)
-        name = storable(name_of_term(term))
-        coded.append(Coded(name, factors, contrasts, numerics, scope.table.rows))
-        spanned.update(coded[-1].pieces())
+        name = storable(name_of_term(waiting[-1]))
+        term = Coded(name, factors, contrasts, numerics, scope.table.rows)
+        whole = [x for x in factors if x not in contrasts]
+        if full_rank and whole and not spanned.isdisjoint(term.pieces()):
+            waiting.append(tuple(key for key, x in variables.items() if x is not whole[-1]))
+        else:
+            waiting.pop()
+            coded.append(term)
+            spanned.update(term.pieces())
     return coded

@@ -16,7 +16,7 @@ import pandas as pd
 from unibayes.blocks.declaring import fitted
 from unibayes.blocks.formula.functions import FUNCTIONS, WITH_MEMORY, Freeze, for_arithmetic
 from unibayes.blocks.formula.table import Table
-from unibayes.blocks.formula.variable import Variable, unaliased
+from unibayes.blocks.formula.variable import SPECIALS, Variable, unaliased
 from unibayes.errors import ModelError, UnibayesError, suggest
 
 _CONSTANTS = {"np": np, "pi": np.pi, "inf": np.inf, "Inf": np.inf, "float": float, "int": int}
@@ -29,10 +29,9 @@ _OPERATIONS: dict[str, Callable[..., Any]] = {
     "Operand": for_arithmetic,
 }
 _REMEDIES = {
-    **dict.fromkeys(("s", "gp", "mi", "offset"), "It must stand alone as a term, not inside code."),
-    **dict.fromkeys(("te", "t2", "ti"), "For a surface, write s(x, z) or gp(x, z)."),
+    **dict.fromkeys(SPECIALS, "It must stand alone as a term, not inside code."),
+    "ti": "Write te(x, z), which holds the curves in x and in z too.",
     "interaction": "Write a * b, or (1 | a:b) for a grouping.",
-    "mo": "Write C(x), which gives each level its own coefficient.",
 }
 
 
@@ -116,7 +115,7 @@ class _Reader(ast.NodeTransformer):
         elif (name := unaliased(node.func.id)) in FUNCTIONS:
             function = _item("_known", name)
         else:
-            advice = _REMEDIES.get(name) or suggest(name, [*FUNCTIONS, "s", "gp", "mi", "offset"])
+            advice = _REMEDIES.get(name) or suggest(name, [*FUNCTIONS, *SPECIALS])
             raise ModelError(f"A formula has no function {name!r} to call. {advice}")
         assert isinstance(function, ast.expr)
         args, keywords = [self.visit(x) for x in node.args], [self.visit(x) for x in node.keywords]

@@ -5,6 +5,8 @@ statistic for the fitted one. `evaluate` itself freezes any result that is one n
 """
 
 import functools
+import itertools
+import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -14,10 +16,11 @@ import pandas as pd
 from unibayes.blocks.declaring import object_to_fitting, regression, require_count, spread_of
 from unibayes.blocks.formula.table import plain, whole_if_possible
 from unibayes.blocks.formula.variable import FACTORS
-from unibayes.errors import DataError
+from unibayes.errors import DataError, ModelError
 from unibayes.graph.arrays import locate
 
 Freeze = Callable[[Any], np.ndarray]
+_MOST_POLYNOMIALS = 500
 
 
 def scale(freeze: Freeze, x: Any, center: Any = True, scale: Any = True) -> Any:
@@ -32,7 +35,25 @@ def center(freeze: Freeze, x: Any) -> Any:
     return scale(freeze, x, scale=False)
 
 
-def poly(freeze: Freeze, x: Any, degree: int = 1, raw: bool = False) -> np.ndarray:
+def poly(freeze: Freeze, x: Any, *more: Any, **options: Any) -> np.ndarray:
+    """Polynomials in one column, or products of those in several, up to a total degree."""
+    others = list(itertools.takewhile(np.ndim, more))
+    each = [_polynomials(freeze, one, *more[len(others) :], **options) for one in (x, *others)]
+    degree = each[0].shape[1]
+    if math.comb(degree + len(each), degree) > _MOST_POLYNOMIALS:
+        raise ModelError(f"poly() gives at most {_MOST_POLYNOMIALS} columns. Use s() or gp().")
+    products = [(0, np.ones(len(x)))]
+    for basis in each:  # As in R, the degree in the first column changes fastest.
+        products += [
+            (total + own, product * column)
+            for own, column in enumerate(basis.T, 1)
+            for total, product in products
+            if total + own <= degree
+        ]
+    return np.column_stack([product for _, product in products[1:]])
+
+
+def _polynomials(freeze: Freeze, x: Any, degree: int = 1, raw: bool = False) -> np.ndarray:
     """Orthonormal polynomials, or with `raw` the plain powers."""
     x, count = np.asarray(x, float), require_count(degree, 1, "The degree of poly()") + 1
     if raw:

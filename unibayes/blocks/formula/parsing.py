@@ -11,7 +11,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from unibayes.blocks.formula.variable import SMOOTHS, TOKEN, Term, Variable, column
+from unibayes.blocks.formula.variable import SMOOTHS, SPECIALS, TOKEN, Term, Variable, column
 from unibayes.errors import ModelError
 
 _ADDITIONS = {
@@ -178,9 +178,7 @@ class _Parser:
         left, right = _split(tokens, bar)
         terms, groups = self._algebra(left, intercept=True), self._algebra(right, intercept=False)
         variables = [x for term in terms + groups for x in term]
-        is_special = any(
-            x in self._groups or x.function in (*SMOOTHS, "offset", "mi") for x in variables
-        )
+        is_special = any(x in self._groups or x.function in SPECIALS for x in variables)
         if not terms or not groups or not all(groups) or is_special:
             raise ModelError(
                 f"({' '.join(tokens)}) needs plain terms before the bar, and groups after"

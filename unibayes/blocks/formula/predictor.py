@@ -1,5 +1,6 @@
 """A formula's right side as an expression: fixed terms, smooths, varying effects and offsets."""
 
+import itertools
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
@@ -10,16 +11,18 @@ from unibayes.blocks.formula.design import code
 from unibayes.blocks.formula.evaluation import evaluate
 from unibayes.blocks.formula.fixed_effects import Units, fixed_effects
 from unibayes.blocks.formula.missing_predictors import impute
+from unibayes.blocks.formula.monotonic import declare_steps
 from unibayes.blocks.formula.parsing import Terms, Varying
 from unibayes.blocks.formula.scope import Factor, Scope, storable
-from unibayes.blocks.formula.variable import Term, Variable, name_of_term
+from unibayes.blocks.formula.variable import TENSORS, Term, Variable, name_of_term
 from unibayes.blocks.hilbert_gp import gp
-from unibayes.blocks.splines import spline
+from unibayes.blocks.splines import spline, tensor_product
 from unibayes.blocks.varying_effects import Covariance, covariance
 from unibayes.errors import ModelError, suggest
 from unibayes.graph import Value
 
 _OPTIONS = {"s": ("bs", "by", "k", "period"), "gp": ("box", "by", "k", "nu")}
+_OPTIONS |= dict.fromkeys(TENSORS, ("by", "k"))
 _IS_CYCLIC = {"tp": False, "cr": False, "ps": False, "cc": True, "cp": True}
 """mgcv's bases. All penalise curvature, so they differ here only in whether their ends meet."""
 _MOST_VARYING = 50
@@ -62,8 +65,9 @@ def predictor(
     """
     fixed = _with_straight_parts(terms, scope)
     given = [x.group for x in terms.varying if groups[name_of_term(x.group)] == "given"]
+    declare_steps(fixed, scope)
     impute(fixed, given, scope)
-    coded = code(fixed, scope)
+    coded = code(fixed, scope, full_rank=True)
     value, level = fixed_effects(coded, scope, prefix, units, hides_intercept=hides_intercept)
     for smooth in terms.smooths:
         value = value + _smooth(smooth, scope, prefix, units, has_intercept=() in fixed)
@@ -84,8 +88,7 @@ def _with_straight_parts(terms: Terms, scope: Scope) -> list[Term]:
     """The fixed terms, and those that a smooth's penalty would leave free."""
     fixed = {frozenset(term): term for term in terms.fixed}
     for smooth in terms.smooths:
-        is_open = smooth.function == "s" and not _is_cyclic(smooth)
-        parts: list[Term] = [(x,) for x in smooth.arguments if is_open]
+        parts = _straight_parts(smooth)
         if by := smooth.keywords.get("by"):
             # A number multiplies the whole curve. A factor's levels differ from the first one's.
             shared = parts if isinstance(scope.variable(by), Factor) else []
@@ -93,6 +96,13 @@ def _with_straight_parts(terms: Terms, scope: Scope) -> list[Term]:
         for part in parts:
             fixed.setdefault(frozenset(part), part)
     return list(fixed.values())
+
+
+def _straight_parts(smooth: Variable) -> list[Term]:
+    inputs = smooth.arguments
+    if smooth.function in TENSORS:
+        return [x for size in (1, 2, 3) for x in itertools.combinations(inputs, size)]
+    return [(x,) for x in inputs] if smooth.function == "s" and not _is_cyclic(smooth) else []
 
 
 def _is_cyclic(smooth: Variable) -> bool:
@@ -130,6 +140,8 @@ def _smooth(
         if _is_cyclic(smooth) and "period" not in options:  # As in mgcv, the data's ends meet.
             options["period"] = float(fitted(f"{name}_period", np.ptp(inputs[0]) or 1))
         curve = spline(name, inputs, linear=False, scale=units.spread / size, **options)
+    elif kind in TENSORS:
+        curve = tensor_product(name, inputs, scale=units.spread / size, **options)
     else:
         curve = gp(name, inputs, centred=has_intercept, scale=units.spread / size, **options)
     return curve if multiplier is None else curve * multiplier

@@ -42,7 +42,7 @@ class Numeric:
 
     name: str
     numbers: np.ndarray
-    """With a column's mean in the place of a value that is imputed."""
+    """With a guess for what is unknown: a column's mean for a gap, or equal steps for `mo`."""
     values: Value
     sources: frozenset[str]
     """The columns of the table that it is computed from."""

@@ -10,7 +10,10 @@ import re
 import unicodedata
 from dataclasses import dataclass, field
 
-SMOOTHS = ("s", "gp")
+TENSORS = ("te", "t2")
+SMOOTHS = ("s", "gp", *TENSORS)
+SPECIALS = (*SMOOTHS, "offset", "mi", "mo")
+"""What declares unknowns or changes the model, and so is no plain function of columns."""
 FACTORS = ("C", "factor", "as.factor", "ordered", "relevel")
 
 TOKEN = re.compile(
