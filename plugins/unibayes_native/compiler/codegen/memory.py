@@ -12,10 +12,21 @@ from dataclasses import dataclass
 import numpy as np
 
 from unibayes import graph
-from unibayes_native.compiler.codegen.ir import INT, POINTER, REAL, Function, Value
+from unibayes_native.compiler.codegen.ir import (
+    INT,
+    INT8,
+    INT16,
+    INT32,
+    POINTER,
+    REAL,
+    Function,
+    Value,
+)
 
 LARGEST_LITERAL = 16
+_TYPES = {REAL: np.float64, INT32: np.int32, INT16: np.int16, INT8: np.int8}
 _LINE = 8  # Numbers in a cache line.
+_LARGEST_ALIGNED = 2**17  # Aligning takes a copy, and pays only for what stays in a cache.
 
 
 @dataclass(eq=False)
@@ -95,7 +106,9 @@ class Memory:
         return View.dense(Buffer(math.prod(shape)), shape)
 
     def known(self, array: np.ndarray, kind: str = REAL) -> View:
-        contents = np.require(array, float if kind == REAL else np.int32, "C")
+        contents = np.require(array, _TYPES[kind], "C")
+        if _LINE < array.size <= _LARGEST_ALIGNED:
+            contents = _aligned(contents)
         return View.dense(Buffer(array.size, contents), array.shape, kind=kind)
 
     def size(self, n: int) -> Value:
@@ -113,7 +126,7 @@ class Memory:
         if view.base.first_use is None:
             view.base.first_use = self.clock
         view.base.last_use = self.clock
-        return self._entry((view.base, view.offset * (8 if view.kind == REAL else 4)), POINTER)
+        return self._entry((view.base, view.offset * _TYPES[view.kind]().nbytes), POINTER)
 
     def row(self, view: View, position: Value) -> View:
         """The view at a position on its first axis that is known only at run time."""
@@ -124,6 +137,14 @@ class Memory:
         address = self._table.at(len(self.entries), INT)
         self.entries.append(entry)
         return self.code.emit(address, f"load {kind}, {address}, align 8, !invariant.load !0", kind)
+
+
+def _aligned(array: np.ndarray) -> np.ndarray:
+    """A copy that starts a cache line, so that no vector is read from two."""
+    room = np.empty(array.nbytes + 8 * _LINE, np.uint8)
+    copy = np.frombuffer(room, array.dtype, array.size, -room.ctypes.data % (8 * _LINE))
+    copy[:] = array.ravel()
+    return copy
 
 
 class Layout:

@@ -1,4 +1,4 @@
-"""Loop nests over strided arrays, with the innermost loop in vectors.
+"""Loop nests over strided arrays, with one loop in vectors.
 
 A loop whose length is no multiple of the vector's width steps back for its last vector. That
 repeats a few elements, which is harmless for a store and is masked out of a sum. So there is one
@@ -6,13 +6,15 @@ body for each loop, and no access past an array's end.
 """
 
 import math
-from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from dataclasses import dataclass
 
 from unibayes import graph
-from unibayes_native.compiler.codegen.ir import INT, INT32, Value
+from unibayes_native.compiler.codegen.ir import INT, REAL, Value
 from unibayes_native.compiler.codegen.memory import LARGEST_LITERAL, Memory, View
+
+_LONGEST_INSIDE = 64  # A longer loop within the vector's would jump about too much memory.
 
 
 @dataclass(eq=False)
@@ -28,7 +30,7 @@ class Access:
 
 def width_for(length: int) -> int:
     # Two registers' worth on most processors, which hides the latency of long polynomials.
-    return 8 if length > LARGEST_LITERAL else min(length, 4)
+    return 8 if length >= 8 else min(length, 4)
 
 
 @contextmanager
@@ -50,52 +52,88 @@ def vector_loop(memory: Memory, length: int) -> Iterator[tuple[Value, Value | No
 
 
 class Nest:
-    """The loops over one shape. Use `outer`, and within it `inner`; in there, read and write."""
+    """The loops over one shape. Use `outer`, and within it `inner`; in there, read and write.
 
-    def __init__(self, memory: Memory, shape: graph.Shape, accesses: list[Access]) -> None:
+    The loop in vectors is the innermost, unless putting another within it keeps the `sums` along
+    that one in registers.
+    """
+
+    def __init__(
+        self, memory: Memory, shape: graph.Shape, arrays: list[Access], sums: Sequence[Access] = ()
+    ) -> None:
         self.memory = memory
-        accesses = accesses + [access.index for access in accesses if access.index]
+        accesses = [*sums, *arrays]
+        accesses += [access.index for access in accesses if access.index]
         columns = [
             (n, [a.view.strides[axis] for a in accesses]) for axis, n in enumerate(shape) if n != 1
         ]
         columns = _coalesce(columns) or [(1, [0] * len(accesses))]
-        columns.append(
-            columns.pop(min(range(len(columns)), key=lambda axis: _cost(*columns[axis])))
-        )
         self._lengths = [length for length, _ in columns]
         self._strides = {a: [strides[i] for _, strides in columns] for i, a in enumerate(accesses)}
         self._origins = {access: memory.pointer(access.view) for access in accesses}
-        self.width = width_for(self._lengths[-1])
+        self._vector = min(range(len(columns)), key=lambda axis: _cost(*columns[axis]))
+        self._inner = self._innermost(sums)
+        self._outer = sorted(set(range(len(columns))) - {self._inner}, key=self._vector.__eq__)
+        self.width = width_for(self._lengths[self._vector])
         self.fresh: Value | None = None
+        self._codes: dict[Access, list[Value]] = {}
         self._start = memory.code.constant(0, INT)
 
+    def _innermost(self, sums: Sequence[Access]) -> int:
+        if all(self._moves(access, self._vector) for access in sums):
+            for axis, length in enumerate(self._lengths):
+                if length <= _LONGEST_INSIDE and not all(self._moves(x, axis) for x in sums):
+                    return axis
+        return self._vector
+
+    def _moves(self, access: Access, axis: int) -> bool:
+        return any(self._strides[x][axis] for x in (access, access.index) if x)
+
+    def is_held(self, access: Access) -> bool:
+        """Whether the inner loop stays on the same elements of this array."""
+        return not self._moves(access, self._inner)
+
     def is_uniform(self, access: Access) -> bool:
-        """Whether the inner loop stays on one element of this array."""
-        return not self._strides[access][-1] and (not access.index or self.is_uniform(access.index))
+        """Whether all lanes are on one element of this array."""
+        return not self._moves(access, self._vector)
+
+    def writes_once(self, access: Access) -> bool:
+        """Whether the inner loop alone completes each element of a sum."""
+        is_plain = self.is_held(access) and not access.index
+        return is_plain and all(self._moves(access, axis) for axis in self._outer)
 
     @contextmanager
     def outer(self) -> Iterator[None]:
         with ExitStack() as loops:
-            for axis, length in enumerate(self._lengths[:-1]):
-                position = loops.enter_context(self.memory.code.loop(self.memory.size(length)))
-                for access, strides in self._strides.items():
-                    if strides[axis]:
-                        step = position * self.memory.size(strides[axis])
-                        self._origins[access] = self._origins[access].at(step, access.view.kind)
+            for axis in self._outer:
+                loops.enter_context(self._loop(axis))
             yield
 
+    def inner(self) -> AbstractContextManager[None]:
+        return self._loop(self._inner)
+
     @contextmanager
-    def inner(self) -> Iterator[None]:
-        with vector_loop(self.memory, self._lengths[-1]) as (self._start, self.fresh):
+    def _loop(self, axis: int) -> Iterator[None]:
+        if axis == self._vector:
+            with vector_loop(self.memory, self._lengths[axis]) as (self._start, self.fresh):
+                yield
+            return
+        with self.memory.code.loop(self.memory.size(self._lengths[axis])) as position:
+            for access, strides in self._strides.items():
+                if strides[axis]:
+                    step = position * self.memory.size(strides[axis])
+                    self._origins[access] = self._origins[access].at(step, access.view.kind)
             yield
 
     def read(self, access: Access) -> Value:
-        addresses = self._addresses(access)
+        addresses, kind = self._addresses(access), access.view.kind
         if self.is_uniform(access):
-            return addresses[0].load(access.view.kind).splat(self.width)
-        if len(addresses) == 1:
-            return addresses[0].load(access.view.kind, self.width)
-        return self.memory.code.vector([address.load(access.view.kind) for address in addresses])
+            x = addresses[0].load(kind).splat(self.width)
+        elif len(addresses) == 1:
+            x = addresses[0].load(kind, self.width)
+        else:
+            x = self.memory.code.vector([address.load(kind) for address in addresses])
+        return x if kind == REAL else x.cast("sitofp", REAL)
 
     def write(
         self, access: Access, value: Value, merge: Callable[[Value, Value], Value] | None = None
@@ -108,7 +146,8 @@ class Nest:
 
     def _addresses(self, access: Access, by_lane: bool = False) -> list[Value]:
         """One address if the lanes are uniform or adjacent in memory, else one for each lane."""
-        origin, stride, kind = self._origins[access], self._strides[access][-1], access.view.kind
+        origin, kind = self._origins[access], access.view.kind
+        stride = self._strides[access][self._vector]
         rows = self._rows(access) if access.index else []
         if len(rows) == 1:
             origin = origin.at(rows.pop())
@@ -124,8 +163,10 @@ class Nest:
         """The offsets of the rows that an index picks."""
         assert access.index is not None
         kind, step = access.index.view.kind, self.memory.size(access.row_stride)
-        codes = [address.load(kind) for address in self._addresses(access.index, by_lane=True)]
-        if kind == INT32:  # Known codes were clipped when they were stored.
+        if (codes := self._codes.get(access.index)) is None:
+            addresses = self._addresses(access.index, by_lane=True)
+            codes = self._codes[access.index] = [address.load(kind) for address in addresses]
+        if kind != REAL:  # Known codes were clipped when they were stored.
             return [code.cast("sext", INT) * step for code in codes]
         last = (self.memory.size(access.rows) - 1).cast("sitofp", kind)
         clipped = ((code > 0).choose((code < last).choose(code, last), 0.0) for code in codes)
@@ -146,7 +187,7 @@ def _coalesce(columns: list[Column]) -> list[Column]:
 
 
 def _cost(length: int, strides: list[int]) -> float:
-    """A rough cost per element of making this axis the innermost."""
+    """A rough cost per element of putting this axis in vectors."""
     width = width_for(length)
     vectors = math.ceil(length / width)
     scattered = sum(stride not in (0, 1) for stride in strides)

@@ -40,11 +40,15 @@ class Accumulator:
         self._merge, self._neutral = MERGES[op]
         self._partial = Slot(code.constant(self._neutral, width=width))
 
-    def add(self, x: Value) -> None:
-        self._partial.set(self._merge(self._partial.get(), x))
+    def add(self, x: Value, mask: Value | None) -> None:
+        after = self._merge(before := self.lanes(), x)
+        self._partial.set(after if mask is None else mask.choose(after, before))
+
+    def lanes(self) -> Value:
+        return self._partial.get()
 
     def result(self) -> Value:
-        return across_lanes(self._merge, self._partial.get())
+        return across_lanes(self._merge, self.lanes())
 
 
 class LogAccumulator(Accumulator):
@@ -55,7 +59,8 @@ class LogAccumulator(Accumulator):
         self._name = op.removeprefix("sum_")
         self._logs = Slot(code.constant(0.0, width=width))
 
-    def add(self, x: Value) -> None:
+    def add(self, x: Value, mask: Value | None) -> None:
+        x = x if mask is None else mask.choose(x, self._neutral)
         before = self._partial.get()
         self._partial.set(after := self._merge(before, x))
         is_safe = (after < 1e290) & (after > 1e-290) if self._name == "log" else after < 1e290

@@ -51,31 +51,31 @@ def _at_least(x: Value, low: float) -> Value:
     return (x < low).choose(low, x)
 
 
-def _reduce(x: Value) -> tuple[Value, Value]:
-    """k + _ROUNDER and exp(r), where x = k log 2 + r."""
-    rounded = x * (1 / math.log(2)) + _ROUNDER
-    k = rounded - _ROUNDER
+def _reduce(x: Value, offset: int) -> tuple[Value, Value]:
+    """k + offset, in the low bits of an integer, and exp(r), where x = k log 2 + r."""
+    rounded = x * (1 / math.log(2)) + (_ROUNDER + offset)
+    k = rounded - (_ROUNDER + offset)
     r = x - k * _LN2_HIGH - k * _LN2_LOW
-    return rounded, 1 + r * polynomial(r, _EXPM1_SERIES)
+    return rounded.cast("bitcast", INT), 1 + r * polynomial(r, _EXPM1_SERIES)
 
 
-def _power_of_two(rounded: Value, extra: int = 0) -> Value:
-    return ((rounded.cast("bitcast", INT) + (_BIAS + extra)) << 52).cast("bitcast", REAL)
+def _power_of_two(biased: Value) -> Value:
+    return (biased << 52).cast("bitcast", REAL)
 
 
 @_vectors_only(functools.partial(libm, "exp"))
 def exp(x: Value) -> Value:
-    rounded, mantissa = _reduce(_at_least((x > 710).choose(710, x), -746))
+    exponent, mantissa = _reduce(_at_least((x > 710).choose(710, x), -746), 2 * _BIAS)
     # In two halves, so that overflow and gradual underflow come out of the products.
-    half = (rounded - _ROUNDER) * 0.5 + _ROUNDER
-    return mantissa * _power_of_two(half) * _power_of_two(rounded - half + _ROUNDER)
+    half = exponent >> 1
+    return mantissa * _power_of_two(half) * _power_of_two(exponent - half)
 
 
 @_vectors_only(lambda x: libm("exp", -abs(x)))
 def decay(x: Value) -> Value:
     """exp(-|x|)."""
-    rounded, mantissa = _reduce(_at_least(-abs(x), -746))
-    return mantissa * _power_of_two(rounded, 64) * 2.0**-64
+    exponent, mantissa = _reduce(_at_least(-abs(x), -746), _BIAS + 64)
+    return mantissa * _power_of_two(exponent) * 2.0**-64
 
 
 @_vectors_only(functools.partial(libm, "expm1"))
@@ -109,7 +109,7 @@ def log(x: Value) -> Value:
 @_vectors_only(functools.partial(libm, "log1p"))
 def log1p(x: Value) -> Value:
     rounded = 1 + x
-    lost = (x - (rounded - 1)) / rounded
+    lost = (x - (rounded - 1)) * (1 / rounded)  # The slope needs the same division.
     return log(rounded) + (abs(lost) < 1).choose(lost, 0.0)
 
 

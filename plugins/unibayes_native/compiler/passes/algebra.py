@@ -40,6 +40,17 @@ def simplify_sum(node: Expr, ranges: graph.Ranges) -> Expr | None:
     return apply("sigmoid", -b.args[0]) if literal(a) == 1 and b.op == "sigmoid" else None
 
 
+@ALGEBRA.on("add", "subtract")
+def gather_offsets(node: Expr, ranges: graph.Ranges) -> Expr | None:
+    """Add up scalars outside the loop. Not those beside data, from which one may be exact."""
+    inner, last = node.args
+    if node.size > 1 and inner.op in ("add", "subtract") and is_scalar(last):
+        x, first = inner.args
+        if is_scalar(first) and not x.is_known:
+            return apply(inner.op, x, first + last if inner.op == node.op else first - last)
+    return None
+
+
 @ALGEBRA.on("negative")
 def cancel_signs(node: Expr, ranges: graph.Ranges) -> Expr | None:
     (x,) = node.args

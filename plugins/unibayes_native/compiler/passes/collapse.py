@@ -10,11 +10,14 @@ import numpy as np
 from unibayes import graph
 from unibayes.graph import Expr
 from unibayes_native.compiler.passes.algebra import is_scalar
-from unibayes_native.compiler.passes.rewrite import Rules, source_of
+from unibayes_native.compiler.passes.rewrite import Rules
+from unibayes_native.compiler.passes.rows import at_rows
 
 COLLAPSE = Rules()
 FEWEST_ROWS = 64
 _LEAST_GAIN = 2.5
+_MOST_TERMS = 16
+_COSTLY = ("take", "exp", "log", "log1p", "softplus", "power", "lgamma", "log_ndtr")
 
 
 def is_sum_over_rows(node: Expr) -> bool:
@@ -74,21 +77,7 @@ def _elements(x: Expr) -> np.ndarray | None:
 
 
 def _once_per_element(x: Expr, elements: np.ndarray) -> Expr:
-    rows = np.unique(elements, return_index=True)[1]
-    new: dict[Expr, Expr] = {}
-    for node in by_row(x):
-        if node.op in graph.ELEMENTWISE:
-            new[node] = graph.apply(node.op, *(new[arg] for arg in node.args))
-        elif (data := row_data(node)) is None:
-            new[node] = graph.broadcast(source_of(node), rows.shape)
-        else:
-            kept = graph.constant(data.detail.array[rows])
-            if node.op == "take":
-                kept = graph.take(node.args[0], kept)
-            elif node.op == "reshape":
-                kept = (kept @ node.args[0].args[1]).ravel()
-            new[node] = kept
-    return new[x]
+    return at_rows(x, np.unique(elements, return_index=True)[1])
 
 
 @COLLAPSE.on("sum")
@@ -113,6 +102,33 @@ def squares_by_cell(node: Expr, ranges: graph.Ranges) -> Expr | None:
 @COLLAPSE.on("sum")
 def terms_by_cell(node: Expr, ranges: graph.Ranges) -> Expr | None:
     (x,) = node.args
-    if node.is_known or not is_sum_over_rows(node) or (elements := _elements(x)) is None:
+    if node.is_known or not is_sum_over_rows(node):
+        return None
+    if (whole := _weighted(x)) is not None:
+        return whole
+    # Some terms may repeat where the whole does not, as those of a count and a dispersion do.
+    terms = addends(x)
+    costly = [t for t in terms if len(terms) > 1 and any(y.op in _COSTLY for y in by_row(t))]
+    sums = {term: total for term in costly if (total := _weighted(term)) is not None}
+    if not sums:
+        return None
+    rest = graph.broadcast(graph.as_expr(sum(t for t in terms if t not in sums)), x.shape)
+    return sum((sums[term] for term in terms if term in sums), rest.sum())
+
+
+def _weighted(x: Expr) -> Expr | None:
+    if (elements := _elements(x)) is None:
         return None
     return (_once_per_element(x, elements) * np.bincount(elements)).sum()
+
+
+def addends(x: Expr) -> list[Expr]:
+    """A few terms whose sum is `x`."""
+    terms, waiting = [], [(x, False)]
+    while waiting:
+        x, is_negated = waiting.pop()
+        if x.op in ("add", "subtract") and len(terms) + len(waiting) < _MOST_TERMS:
+            waiting += [(x.args[1], is_negated != (x.op == "subtract")), (x.args[0], is_negated)]
+        else:
+            terms.append(-x if is_negated else x)
+    return terms

@@ -6,8 +6,8 @@ becomes the log of a running product.
 
 from unibayes import graph
 from unibayes.graph import Expr
-from unibayes_native.compiler.passes.rewrite import Rules
-from unibayes_native.compiler.passes.unroll import LONG
+from unibayes_native.compiler.passes.rewrite import Rules, literal
+from unibayes_native.compiler.passes.unroll import LONG, as_a_sum, is_for_loops
 
 EXPAND = Rules()
 apply = graph.apply
@@ -45,6 +45,24 @@ def by_selection(node: Expr, ranges: graph.Ranges) -> Expr | None:
     return apply("where", b_wins if ranges.is_finite(b) else b_wins | (b != b), b, a)
 
 
+@EXPAND.on("matmul")
+def multiply_in_a_loop(node: Expr, ranges: graph.Ranges) -> Expr | None:
+    """Only now, or its two slopes would be one loop with sums along two axes, which is slow."""
+    return as_a_sum(node) if is_for_loops(node) and not node.is_known else None
+
+
+@EXPAND.on("where")
+def select_before_the_log(node: Expr, ranges: graph.Ranges) -> Expr | None:
+    """Bring out a log that only some rows have, so that it can leave their sum."""
+    condition, x, otherwise = node.args
+    if literal(otherwise) != 0 or node.size <= 2 * LONG:
+        return None
+    inner = x.args[0] if x.op == "negative" else x
+    if inner.op == "log1p" or (inner.op == "add" and inner.args[1].op == "log1p"):
+        return apply(x.op, *(apply("where", condition, arg, 0.0) for arg in x.args))
+    return None
+
+
 @EXPAND.on("sum")
 def log_of_product(node: Expr, ranges: graph.Ranges) -> Expr | None:
     (x,) = node.args
@@ -56,6 +74,8 @@ def log_of_product(node: Expr, ranges: graph.Ranges) -> Expr | None:
 
 
 def _is_never_negative(x: Expr, ranges: graph.Ranges) -> bool:
+    if x.op == "where" and literal(x.args[2]) == 0:
+        x = x.args[1]
     if x.op == "multiply" and ranges.is_positive(x.args[1]):
         x = x.args[0]
     bounds = ranges[x]

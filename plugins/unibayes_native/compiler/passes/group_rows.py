@@ -1,7 +1,8 @@
 """Sort the rows of a long sum by group, and stack each group's rows in columns of one height.
 
 A column then needs one gather of its group's effects, and its gradient one scatter, where each row
-needed its own. Rows that do not fill a column stay as they were.
+needed its own. Columns stand side by side in tiles, one vector wide. Rows that do not fill a
+column, or a tile, stay as they were.
 
 Buys: a multilevel model's gradient runs in whole vectors for one factor and those that it nests in.
 """
@@ -15,10 +16,10 @@ from unibayes import graph
 from unibayes.graph import Expr
 from unibayes_native.compiler.passes.algebra import is_scalar
 from unibayes_native.compiler.passes.collapse import by_row, cells
-from unibayes_native.compiler.passes.rewrite import source_of
+from unibayes_native.compiler.passes.rows import on_rows
 
 _HEIGHTS = (5, 8, 12, 16, 24, 32, 64)
-_FEWEST_COLUMNS = 32
+_TILE, _FEWEST_COLUMNS = 8, 32
 _COST_OF_A_COLUMN = 1.5  # In gathers of a row.
 _FEWEST_SAVED = 1500  # Gathers. Fewer do not repay the compiling of a second loop.
 
@@ -42,9 +43,10 @@ def in_group_columns(density: Expr) -> Expr:
         nodes = list(dict.fromkeys(x for _, some in members for x in some))
         codes = [x.args[1].detail.array for x in nodes if x.op == "take"]
         if codes and (plan := _best_plan(codes)).saved >= _FEWEST_SAVED:
-            parts = [_on_rows(nodes, rows) for rows in _stacked(plan) if rows.size]
-            for x, _ in members:
-                new[x] = graph.as_expr(sum(part[x.args[0]].sum() for part in parts))
+            terms = [x.args[0] for x, _ in members]
+            parts = [_on_rows(terms, nodes, rows) for rows in _stacked(plan) if rows.size]
+            for (x, _), *pieces in zip(members, *parts, strict=True):
+                new[x] = graph.as_expr(sum(piece.sum() for piece in pieces))
     return graph.substitute([density], new)[0]
 
 
@@ -79,25 +81,25 @@ def _plan(groups: np.ndarray, codes: list[np.ndarray]) -> _Plan:
 
 
 def _stacked(plan: _Plan) -> tuple[np.ndarray, np.ndarray]:
-    """The numbers of the rows in each column, and of those that are left over."""
+    """The numbers of the rows by tile, level and column, and of those that are left over.
+
+    The groups take turns, since an addition to one group's gradient waits for the one before it.
+    """
     order, sizes = np.argsort(plan.groups, kind="stable"), np.bincount(plan.groups)
     rank = np.arange(len(order)) - np.repeat(np.cumsum(sizes) - sizes, sizes)
-    fits = rank < np.repeat(sizes - sizes % plan.height, sizes)
-    return order[fits].reshape(-1, plan.height).T, order[~fits]
+    spare = rank - np.repeat(sizes - sizes % plan.height, sizes)
+    turn = np.where(spare < 0, rank // plan.height, len(order) + spare)
+    order = order[np.argsort(turn, kind="stable")]
+    tiled = (sizes // plan.height).sum() // _TILE * _TILE * plan.height
+    return order[:tiled].reshape(-1, _TILE, plan.height).swapaxes(1, 2), order[tiled:]
 
 
-def _on_rows(nodes: list[Expr], rows: np.ndarray) -> dict[Expr, Expr]:
-    """Each node at some rows, in their shape."""
-    new: dict[Expr, Expr] = {}
-    for node in nodes:
-        if node.op in graph.ELEMENTWISE:
-            new[node] = graph.apply(node.op, *(new[arg] for arg in node.args))
-            continue
-        if is_scalar(node):
-            leaf = source_of(node)
-        else:
-            data = (node.args[1] if node.op == "take" else node).detail.array[rows]
-            leaf = graph.constant(data[0] if rows.ndim == 2 and (data == data[0]).all() else data)
-            leaf = graph.take(node.args[0], leaf) if node.op == "take" else leaf
-        new[node] = graph.broadcast(leaf, rows.shape)
-    return new
+def _on_rows(terms: list[Expr], nodes: list[Expr], rows: np.ndarray) -> list[Expr]:
+    def part(leaf: Expr) -> Expr:
+        data = (leaf.args[1] if leaf.op == "take" else leaf).detail.array[rows]
+        is_settled = rows.ndim > 1 and (data == data[:, :1]).all()
+        kept = graph.constant(data[:, 0] if is_settled else data)
+        kept = graph.take(leaf.args[0], kept) if leaf.op == "take" else kept
+        return graph.broadcast(graph.expand(kept, 1), rows.shape) if is_settled else kept
+
+    return on_rows(terms, rows.shape, part, {x for x in nodes if x.op == "take"})

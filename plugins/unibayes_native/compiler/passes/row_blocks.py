@@ -10,9 +10,8 @@ from collections.abc import Sequence
 
 from unibayes import graph
 from unibayes.graph import Expr
-from unibayes.graph.axes import row_operands
 from unibayes_native.compiler.passes.rewrite import filled
-from unibayes_native.compiler.schedule import is_elementwise
+from unibayes_native.compiler.passes.rows import cut_operands, on_rows
 
 _ELEMENTS_PER_BLOCK = 2**14
 _FEWEST_ROWS, _FEWEST_BLOCKS = 32, 16
@@ -52,7 +51,7 @@ class _Region:
             if _is_sum_over_rows(node, matrix):
                 self._sums.append(node)
                 self._nodes[node] = [len(node.args) - 1]
-            elif reached <= set(kept := _kept_operands(node)):
+            elif reached <= set(kept := cut_operands(node) or []):
                 self._nodes[node] = kept
                 by_row.add(node)
             else:
@@ -64,7 +63,8 @@ class _Region:
             for i, arg in enumerate(node.args)
             if arg not in by_row
         ]
-        self._inputs = list(dict.fromkeys([matrix, *(arg for arg, is_cut in operands if is_cut)]))
+        cut = (arg for arg, is_cut in operands if is_cut and cut_operands(arg) != [])
+        self._inputs = list(dict.fromkeys([matrix, *cut]))
         later = graph.depends_on(order, self._nodes)
         self.is_closed = any(node.op == "matmul" for node in self._sums) and later.isdisjoint(
             arg for arg, _ in operands
@@ -74,47 +74,28 @@ class _Region:
     def in_blocks(self, rows: int) -> dict[Expr, Expr]:
         """What stands for each result. The last block takes the rows that are left over too."""
         count = self._length // rows - 1
-        split, arrays = count * rows, [x for x in self._inputs if not _is_uniform(x)]
+        split = count * rows
 
         def step(totals: list[Expr], blocks: list[Expr]) -> tuple[list[Expr], list[Expr]]:
-            new = self._on(dict(zip(arrays, blocks, strict=True)))
-            added = [total + new[node] for total, node in zip(totals, self._sums, strict=True)]
-            return added, [new[node] for node in self._kept]
+            given = dict(zip(self._inputs, blocks, strict=True))
+            matrix, wanted = given[self._matrix], [*self._kept, *(x.args[-1] for x in self._sums)]
+            new = on_rows(wanted, matrix.shape[:1], given.__getitem__, given)
+            added = [
+                total + (matrix.T @ x if y.op == "matmul" else Expr(y.op, (x,), y.shape, y.detail))
+                for total, y, x in zip(totals, self._sums, new[len(self._kept) :], strict=True)
+            ]
+            return added, new[: len(self._kept)]
 
-        blocks = [x[:split].reshape(count, rows, *x.shape[1:]) for x in arrays]
+        blocks = [x[:split].reshape(count, rows, *x.shape[1:]) for x in self._inputs]
         totals, first = graph.scan(step, [filled(0, x.shape) for x in self._sums], blocks, count)
-        totals, last = step(totals, [x[split:] for x in arrays])
+        totals, last = step(totals, [x[split:] for x in self._inputs])
         whole = [
             graph.concatenate([a.reshape(split, *b.shape[1:]), b], 0)
             for a, b in zip(first, last, strict=True)
         ]
         return dict(zip(self._sums + self._kept, totals + whole, strict=True))
 
-    def _on(self, block: dict[Expr, Expr]) -> dict[Expr, Expr]:
-        """Every node of the region, for one block of its inputs' rows."""
-        rows, sums = len(block[self._matrix]), set(self._sums)
-        for x in filter(_is_uniform, self._inputs):
-            block[x] = graph.broadcast(x.args[0], (rows, *x.shape[1:]))
-        for node, cut in self._nodes.items():
-            args = [block[arg] if i in cut else arg for i, arg in enumerate(node.args)]
-            if _transposed_data(node) is self._matrix:
-                args[0] = block[self._matrix].T
-            shape = node.shape if node in sums else (rows, *node.shape[1:])
-            block[node] = Expr(node.op, tuple(args), shape, node.detail)
-        return block
-
-
-def _kept_operands(node: Expr) -> list[int]:
-    if is_elementwise(node):
-        return list(range(len(node.args)))
-    return row_operands(node) if node.op in ("matmul", "reshape", "broadcast", "sum", "max") else []
-
 
 def _is_sum_over_rows(node: Expr, matrix: Expr) -> bool:
     is_sum = node.op in ("sum", "sum_log", "sum_log1p") and 0 in node.detail
     return is_sum or _transposed_data(node) is matrix
-
-
-def _is_uniform(x: Expr) -> bool:
-    """Whether it repeats one row."""
-    return x.op == "broadcast" and not row_operands(x)

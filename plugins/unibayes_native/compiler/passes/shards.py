@@ -10,13 +10,12 @@ import numpy as np
 
 from unibayes import graph
 from unibayes.graph import Expr
-from unibayes.graph.axes import row_operands
+from unibayes_native.compiler.passes.rows import on_rows
 from unibayes_native.compiler.work import work
 
 _LEAST_WORK = 5e5  # Nanoseconds for each shard. Waking a thread takes a tenth of that.
 _MOST_SHARDS = 16
 _MOST_EXTRA_WORK = 1.1
-_BY_ROW = ("matmul", "reshape", "broadcast", "take", "slice", "concatenate", "sum", "max")
 _LINEAR = ("add", "subtract", "negative", "reshape", "broadcast", "sum")
 
 
@@ -61,24 +60,6 @@ def _on_a_part(sums: list[Expr], k: int, count: int) -> dict[Expr, Expr]:
     """Each sum over the k-th part of its rows, scaled up to stand for them all."""
     length = len(sums[0].args[0])
     rows = range(k * length // count, (k + 1) * length // count)
-    order = graph.topological([x.args[0] for x in sums])
-    needed = {x.args[0] for x in sums}
-    for node in reversed(order):
-        if node in needed:
-            needed.update(node.args[i] for i in _cut_operands(node) or ())
-
-    part: dict[Expr, Expr] = {}
-    for node in filter(needed.__contains__, order):
-        if (cut := _cut_operands(node)) is None:
-            part[node] = graph.slice_along(node, 0, rows)
-        else:
-            args = tuple(part[arg] if i in cut else arg for i, arg in enumerate(node.args))
-            detail = (range(len(rows)), *node.detail[1:]) if node.op == "slice" else node.detail
-            part[node] = Expr(node.op, args, (len(rows), *node.shape[1:]), detail)
-    return {x: count * Expr(x.op, (part[x.args[0]],), x.shape, x.detail) for x in sums}
-
-
-def _cut_operands(node: Expr) -> list[int] | None:
-    """The operands whose rows give the node's own. None if it must be computed whole."""
-    kept = row_operands(node) if node.op in graph.ELEMENTWISE or node.op in _BY_ROW else []
-    return kept if kept or node.op == "broadcast" else None
+    terms = [x.args[0] for x in sums]
+    parts = on_rows(terms, (len(rows),), lambda x: graph.slice_along(x, 0, rows))
+    return {x: count * part.sum(x.detail) for x, part in zip(sums, parts, strict=True)}

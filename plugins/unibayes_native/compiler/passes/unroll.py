@@ -82,6 +82,20 @@ def multiply_in_loops(node: Expr, ranges: graph.Ranges) -> Expr | None:
         return None
     if node.ndim == 2 and 1 in node.shape and node.size > LONG and 0 < inner <= _MOST_COLUMNS:
         return functools.reduce(operator.add, map(operator.mul, _columns(a, 1), _columns(b, 0)))
-    if node.ndim > 2 or inner == 1 or node.size == 1 or node.size * inner <= _MOST_PRODUCTS:
-        return (graph.expand(a, -1) * graph.expand(b, -3)).sum(-2)
-    return None
+    if not is_for_loops(node):
+        return None
+    if a.op == "constant" and node.shape[1:] == (1,) and len(a) > inner:
+        # Stored by columns, so that this product and its slope both run along the longer axis.
+        return (graph.constant(a.detail.array.T) * b).sum(0).reshape(node.shape)
+    return as_a_sum(node) if min(inner, *node.shape[-2:]) <= SHORT else None
+
+
+def is_for_loops(product: Expr) -> bool:
+    """And not for BLAS."""
+    inner = product.args[0].shape[-1]
+    return product.ndim > 2 or 1 in (inner, product.size) or product.size * inner <= _MOST_PRODUCTS
+
+
+def as_a_sum(product: Expr) -> Expr:
+    a, b = product.args
+    return (graph.expand(a, -1) * graph.expand(b, -3)).sum(-2)
