@@ -12,6 +12,7 @@ from unibayes_native.compiler.codegen.emit import emit_module
 from unibayes_native.compiler.passes.algebra import ALGEBRA
 from unibayes_native.compiler.passes.collapse import COLLAPSE
 from unibayes_native.compiler.passes.expand import EXPAND
+from unibayes_native.compiler.passes.gathers import GATHERS
 from unibayes_native.compiler.passes.group_squares import GROUP_SQUARES
 from unibayes_native.compiler.passes.least_squares import LEAST_SQUARES
 from unibayes_native.compiler.passes.rewrite import Rules, rewrite
@@ -23,7 +24,7 @@ from unibayes_native.compiler.passes.views import VIEWS
 from unibayes_native.compiler.work import work
 
 _SIMPLIFY = Rules(VIEWS, ALGEBRA, SUMS)
-_SUMMARIZE = Rules(_SIMPLIFY, COLLAPSE, LEAST_SQUARES)
+_SUMMARIZE = Rules(_SIMPLIFY, GATHERS, COLLAPSE, LEAST_SQUARES)
 _BEFORE_DERIVATIVES = Rules(_SIMPLIFY, UNROLL)
 _SUMMARIZE_GROUPS = Rules(_BEFORE_DERIVATIVES, GROUP_SQUARES)
 _BEFORE_EMITTING = Rules(_SIMPLIFY, UNROLL, EXPAND)
