@@ -99,15 +99,28 @@ def test_an_imputed_outcome_is_predicted_whole():
 
 def test_a_mediator_is_drawn_for_new_rows():
     with pm.Model() as model:
-        x = pm.Data("x", d.x)
-        m = pm.Normal("m", pm.Normal("a", 0, 5) * x, 0.01, observed=2 * d.x, shape=x.shape)
+        x, held = pm.Data("x", d.x), pm.Data("held", 2 * d.x)
+        m = pm.Normal("m", pm.Normal("a", 0, 5) * x, 0.01, observed=held, shape=x.shape)
         pm.Normal("y", pm.Normal("b", 0, 5) * m, 0.01, observed=6 * d.x, shape=x.shape)
     fit = ub.infer(model, seed=1)
+
+    def predicted(source=model, **options):
+        y = ub.predict(source, fit, seed=1, **options).posterior_predictive["y"]
+        return pytest.approx(y.mean(("chain", "draw")).values, rel=0.01, abs=0.02)
+
+    assert predicted() == 6 * d.x
+    pm.set_data({"x": d.x + 1}, model)
+    assert predicted() == 6 * (d.x + 1)
+    with pytest.raises(ub.ModelError, match="the PyMC model itself"):
+        predicted(ub.from_pymc(model))
+    pm.set_data({"held": d.x}, model)
+    assert predicted() == 3 * d.x
+    pm.set_data({"held": 0 * d.x}, model)
+    with pytest.raises(ub.ModelError, match=r"stand-ins.*resample=\['m'\]"):
+        predicted()
+    assert predicted(resample="m") == 6 * (d.x + 1)
     pm.set_data({"x": [1.0, 10]}, model)
-    with pytest.raises(ub.ModelError, match=r"resample=\['m'\]"):
-        ub.predict(model, fit)
-    y = ub.predict(model, fit, resample=["m"], seed=1).posterior_predictive["y"]
-    np.testing.assert_allclose(y.mean(("chain", "draw")), [6, 60], rtol=0.01)
+    assert predicted() == [6, 60]
 
 
 def test_a_process_at_shifted_inputs_is_not_taken_for_the_fitted_one():

@@ -8,7 +8,6 @@ from typing import Any
 from unibayes.errors import ModelError, suggest
 from unibayes.language import Factor, Model, require_model
 from unibayes.language.call import Call
-from unibayes.language.columns import copied
 from unibayes.language.importers import IMPORTERS, Potential
 
 
@@ -53,7 +52,7 @@ def from_numpyro(function: Callable[..., object], /, *args: Any, **kwargs: Any) 
     model = _from_numpyro(functools.partial(function, *args, **kwargs))
     # `predict` imports it again with rows added, to find statistics of the new rows.
     arguments = inspect.signature(function).bind(*args, **kwargs).arguments
-    return model.with_call(Call(function, copied(arguments), _from_numpyro))
+    return model.with_call(Call.of(function, arguments, _from_numpyro))
 
 
 def _from_numpyro(source: functools.partial[object]) -> Model:

@@ -1,9 +1,11 @@
 """The arguments of a model function, seen as columns of rows, whatever holds them."""
 
 import copy
+import datetime
 import operator
 from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import suppress
+from dataclasses import dataclass, replace
 from enum import Enum
 from itertools import chain
 from types import GeneratorType, ModuleType
@@ -17,16 +19,35 @@ from unibayes.language import polars_tables
 Arguments = Mapping[str, Any]
 _MOST_SEARCHED = 1000
 _DEEPEST = 4
-_LIBRARIES = ("numpy", "pandas", "polars", "xarray", "jax", "jaxlib")
+_LIBRARIES = ("numpy", "pandas", "polars", "xarray", "jax", "jaxlib", "pyarrow")
 _OURS = "unibayes."
 
 
-def map_arrays(change: Callable[[Any, str], Any], arguments: Arguments) -> dict[str, Any]:
+@dataclass(frozen=True)
+class Opened:
+    """The rows of another kind of holder, and the way to put them back in one."""
+
+    rows: Any
+    close: Callable[[Any], Any]
+    is_keyed: bool = False
+    """Whether each row needs a label of its own."""
+
+
+def map_arrays(
+    change: Callable[[Any, str], Any],
+    arguments: Arguments,
+    *,
+    is_leaf: Callable[[Any, str], bool] = lambda value, path: False,
+) -> dict[str, Any]:
     """The arguments with `change(value, path)` in place of each array, frame and other leaf."""
 
     def mapped(value: Any, path: str, depth: int) -> Any:
         if depth == _DEEPEST:
             return value
+        if is_leaf(value, path):
+            return change(value, path)
+        if isinstance(value, Opened):
+            return replace(value, rows=change(value.rows, path))
         if isinstance(value, dict) and len(value) <= _MOST_SEARCHED:
             entries = {k: mapped(x, column_path(path, k), depth + 1) for k, x in value.items()}
             return entries if type(value) is dict else with_fields(value, entries)
@@ -105,7 +126,9 @@ def is_frame(value: Any) -> bool:
 
 
 def field_names(table: Any) -> list[Any]:
-    """Those of a structured array, or of a list of dicts."""
+    """Those of a structured array, of a lazy frame, or of a list of dicts."""
+    if polars_tables.is_lazy(table):
+        return table.collect_schema().names()
     if isinstance(table, np.ndarray):
         return list(table.dtype.names or ())
     return list(table[0]) if type(table) is list and table and type(table[0]) is dict else []
@@ -115,9 +138,8 @@ def is_column(value: Any) -> bool:
     """Whether a value has rows. A matrix counts as one column."""
     if isinstance(value, list | tuple | range) or is_sparse(value):
         return True
-    return (
-        library_of(value) is not None and bool(getattr(value, "shape", ())) and not is_frame(value)
-    )
+    is_array = library_of(value) not in (None, "pyarrow") and bool(getattr(value, "shape", ()))
+    return is_array and not is_frame(value)
 
 
 def length_of(column: Any) -> int:
@@ -134,7 +156,7 @@ def copied(arguments: Arguments) -> dict[str, Any]:
     """Arguments that later changes to the given ones do not reach."""
 
     def copy_of(value: Any, path: str) -> Any:
-        if not (is_column(value) or is_frame(value)):
+        if not (is_column(value) or is_frame(value) or type(value) is dict):
             return value
         if hasattr(value, "iloc"):
             import pandas as pd
@@ -206,14 +228,15 @@ def with_rows(
     """
     given = changes or {}
 
-    def change(value: Any, path: str) -> Any:
+    def change(value: Any, path: str, is_keyed: bool = False) -> Any:
+        if isinstance(value, Opened):
+            return replace(value, rows=change(value.rows, path, value.is_keyed))
         is_table = is_frame(value) and any(column_path(path, x) in paths for x in value.columns)
         if not (is_table or path in paths):
             return value
         frame = _renumbered(take_rows(value, rows), length_of(value), at_start)
-        if relabels and is_keyed_by_text(value):
-            made_up = [f"~{i:09}" for i in range(len(rows) - len(value))]
-            frame = frame.set_axis([*value.index, *made_up]).rename_axis(value.index.name)
+        if is_keyed or (relabels and is_keyed_by_text(value)):
+            frame = _relabelled(frame, at_start)
         if not is_table:
             return _put(frame, given.get(path), at_start)
         if not given:
@@ -229,7 +252,7 @@ def with_rows(
         joined = pd.DataFrame({i: part.array for i, part in enumerate(parts)}, frame.index)
         return joined.set_axis(frame.columns, axis=1)
 
-    return map_arrays(change, arguments)
+    return map_arrays(change, arguments, is_leaf=lambda value, _: isinstance(value, Opened))
 
 
 def is_keyed_by_text(table: Any) -> bool:
@@ -259,6 +282,22 @@ def _renumbered(table: Any, size: int, at_start: bool) -> Any:
     end = own.min() if at_start else own.max()
     added = pd.Index(end + (pd.to_timedelta(steps, "D") if own.dtype.kind == "M" else steps))
     return table.set_axis((added.append(own) if at_start else own.append(added)).rename(own.name))
+
+
+def _relabelled(table: Any, at_start: bool) -> Any:
+    """Copies of a row get labels of their own, which are of the same kind as its label."""
+    import pandas as pd
+
+    def made_up(label: Any, number: int) -> Any:
+        if isinstance(label, tuple):
+            return (*label[:-1], made_up(label[-1], number))
+        if isinstance(label, datetime.date):
+            return label + datetime.timedelta(number)
+        return label + number if isinstance(label, int | float) else f"~{number:09}"
+
+    is_copy, far = table.index.duplicated("last" if at_start else "first"), len(table) + 10_000
+    labels = [made_up(x, far + i) if is_copy[i] else x for i, x in enumerate(table.index)]
+    return table.set_axis(pd.Index(labels, name=table.index.name, tupleize_cols=False))
 
 
 def _put(column: Any, values: Sequence[Any] | None, at_start: bool) -> Any:

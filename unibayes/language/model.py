@@ -4,7 +4,7 @@ import copy
 import dataclasses
 import html
 import math
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, ClassVar, NamedTuple, NoReturn, Self, TypeVar
@@ -186,6 +186,10 @@ class Model:
     implied_labels: Mapping[str, np.ndarray] = dataclasses.field(default_factory=dict)
     """For a latent's dimension with no labels, the columns of the frame that it met."""
     is_imported: bool = False
+    mediators: tuple[str, ...] = ()
+    """The observed variables that feed others, if its source replaces data in place."""
+    redrawn: "Callable[[Collection[str]], Model] | None" = None
+    """In an import for prediction, what gives the model with latents for some of those."""
     call: ClassVar[Call | None] = None
     """What declared it. No field, so a changed copy has none unless `with_call` says so."""
 

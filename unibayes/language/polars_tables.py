@@ -25,6 +25,10 @@ def is_polars(value: Any) -> bool:
     )
 
 
+def is_lazy(value: Any) -> bool:
+    return type(value).__name__ == "LazyFrame" and is_polars(value)
+
+
 def deferring(value: Any) -> Any:
     """A polars object in its deferring form, and anything else as it is."""
     if not is_polars(value) or isinstance(value, _Deferring):

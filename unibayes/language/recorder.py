@@ -15,9 +15,8 @@ from unibayes.graph.expr import require_room
 from unibayes.graph.indexing import guarding_indexes
 from unibayes.graph.row_index import tracking_rows
 from unibayes.language.call import Call
-from unibayes.language.captured import captured_data
 from unibayes.language.checks import check_expressions
-from unibayes.language.columns import Arguments, copied, repeatable
+from unibayes.language.columns import Arguments, repeatable
 from unibayes.language.fitted import Fitted
 from unibayes.language.index_bounds import IndexBounds
 from unibayes.language.model import Data, Latent, Levels, Model, Site, default_dim
@@ -169,7 +168,7 @@ def current(verb: str) -> Recorder:
 def model(function: Callable[P, object]) -> Callable[P, Model]:
     """Mark a model function. Each call of it, with data, gives a `Model`.
 
-    `predict` calls the function again, so it should depend only on its arguments.
+    `predict` calls the function again, so the same data must give the same model.
 
     >>> @ub.model
     ... def coin(heads):
@@ -184,8 +183,7 @@ def model(function: Callable[P, object]) -> Callable[P, Model]:
     @functools.wraps(function, updated=["__dict__"] * inspect.isfunction(function))
     def build(*args: Any, **kwargs: Any) -> Model:
         arguments = repeatable(signature.bind(*args, **kwargs).arguments)
-        data = arguments if signature.parameters else captured_data(function)
-        call, recorder = Call(function, copied(data)), Recorder()
+        call, recorder = Call.of(function, arguments), Recorder()
         try:
             return recorder.record(call, arguments).with_call(call)
         except Exception as error:

@@ -6,12 +6,15 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import Any, Protocol
 
+import numpy as np
+
 from unibayes.errors import DataError
 from unibayes.language.call import Call
 from unibayes.language.changed_copies import Copies, tables_of
 from unibayes.language.columns import Arguments, columns_of, copied, length_of
 from unibayes.language.fitted import Fitted, NeedsFit
 from unibayes.language.frozen_values import statistics_of
+from unibayes.language.holders import collected
 from unibayes.language.model import Model, Unfinished
 
 _MOST_LEVELS_TRIED = 12
@@ -50,10 +53,18 @@ def unfinished(call: Call, error: Exception, failed: Recording, start: Start) ->
 
 def _builds_with_other_statistics(call: Call, start: Start) -> bool:
     """Whether the rows are sound, and just too few for a statistic such as a standard deviation."""
-    for table, is_above in itertools.product(tables_of(columns_of(call.arguments)), (True, False)):
+    one_row = {
+        name: {key: np.atleast_1d(x) for key, x in value.items()}
+        for name, value in call.given.items()
+        if type(value) is dict and all(map(np.isscalar, value.values()))
+    }
+    arguments = collected(call.arguments)
+    readings = [(arguments, x) for x in tables_of(columns_of(arguments))]
+    readings += [(arguments | one_row, x) for x in tables_of(columns_of(one_row))]
+    for (arguments, table), is_above in itertools.product(readings, (True, False)):
         wider = start(Fitted(is_trial=True))
         with suppress(Exception):
-            copies = Copies(table, is_above=is_above, distinct=table).added_to(call.arguments)
+            copies = Copies(table, is_above=is_above, distinct=table).added_to(arguments)
             with suppress(Exception):
                 wider.record(call, copied(copies))
             statistics = statistics_of(wider.sites.values(), wider.coords)

@@ -2,7 +2,8 @@
 
 import warnings
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -42,21 +43,41 @@ class Reporting:
     """What is added to a latent to give the variable of its name. It is itself `name_centered`."""
 
 
-def import_model(pm_model: Any, to_predict: bool, reporting: Reporting | None = None) -> Model:
+def import_model(
+    pm_model: Any,
+    to_predict: bool,
+    reporting: Reporting | None = None,
+    redrawn: Collection[str] = (),
+) -> Model:
+    """`redrawn` are observed variables whose values are set aside."""
+
     def convert(verbatim: Collection[str]) -> Model:
-        return _Import(source, verbatim, to_predict, reporting or Reporting()).finish()
+        return _Import(source, verbatim, to_predict, reporting or Reporting(), redrawn).finish()
 
     with warnings.catch_warnings():  # They would be of graphs that we build, and not the user.
         warnings.filterwarnings("ignore", module="pymc|pytensor")
         source = with_plain_tensors(pm_model)
-        return importing.until_verified(convert)
+        model = importing.until_verified(convert)
+    again = partial(import_model, pm_model, True, reporting) if to_predict else None
+    return replace(model, mediators=_mediators(source), redrawn=again)
+
+
+def _mediators(source: Any) -> tuple[str, ...]:
+    nodes = nodes_before(source.basic_RVs, ())
+    used = {x for node in nodes if not name_of(node.op).startswith("Shape") for x in node.inputs}
+    return tuple(rv.name for rv in source.observed_RVs if rv in used)
 
 
 class _Import:
     def __init__(
-        self, source: Any, verbatim: Collection[str], to_predict: bool, reporting: Reporting
+        self,
+        source: Any,
+        verbatim: Collection[str],
+        to_predict: bool,
+        reporting: Reporting,
+        redrawn: Collection[str],
     ) -> None:
-        self._source, self._verbatim = source, verbatim
+        self._source, self._verbatim, self._redrawn = source, verbatim, redrawn
         self._to_predict, self._reporting = to_predict, reporting
         self._draft = importing.Draft(source.name or "pymc_model", to_predict=to_predict)
         self._read = Reader()
@@ -180,7 +201,7 @@ class _Import:
         if self._to_predict and family is not None:
             own = family.batch_shape + family.event_shape
             shape = shape if graph.fits(own, shape) else own + shape[len(own) :]
-        is_stale = self._to_predict and data.shape != shape
+        is_stale = rv.name in self._redrawn or (self._to_predict and data.shape != shape)
         self._read.values[rv] = (
             graph.variable(f"new values of {rv.name}", shape) if is_stale else data
         )

@@ -1,7 +1,10 @@
 """Lay a call's arguments out as the fitted ones were: columns, axes and categories in one order."""
 
-from collections.abc import Sequence
+import dataclasses
+from collections.abc import Collection, Iterator, Sequence
 from typing import Any
+
+import numpy as np
 
 from unibayes.graph.row_index import axes_of
 from unibayes.language.columns import (
@@ -9,6 +12,7 @@ from unibayes.language.columns import (
     column_path,
     columns_of,
     field_names,
+    is_column,
     is_frame,
     is_keyed_by_text,
     length_of,
@@ -16,7 +20,8 @@ from unibayes.language.columns import (
     map_arrays,
     values_of,
 )
-from unibayes.results.inputs import Inputs
+from unibayes.language.polars_tables import is_lazy
+from unibayes.results.inputs import Inputs, layout_of
 
 
 def as_fitted(arguments: Arguments, inputs: Inputs) -> Arguments:
@@ -99,6 +104,8 @@ def as_fitted(arguments: Arguments, inputs: Inputs) -> Arguments:
 
 def _with_fields_in_order(value: Any, fitted: Sequence[str]) -> Any:
     """Records, or one row of a frame, with fields in the fitted order; else the value itself."""
+    if is_lazy(value):  # It holds the fitted rows, or it would have been collected.
+        return value
     is_row = is_keyed_by_text(value) and set(value.index) == set(fitted)
     own = list(value.index) if is_row else field_names(value)
     if (keys := _in_order(own, fitted)) == own:
@@ -112,6 +119,43 @@ def _in_order(own: list[Any], fitted: Sequence[str], text: Any = str) -> list[An
     """Labels in the fitted order, with those that the fit lacked last."""
     places = {label: place for place, label in enumerate(fitted)}
     return sorted(own, key=lambda label: places.get(text(label), len(places)))
+
+
+def _layouts(arguments: Arguments) -> dict[str, list[Any]]:
+    """Of each table or xarray that has several named columns."""
+    found: dict[str, list[Any]] = {}
+    map_arrays(lambda value, path: found.update({path: layout_of(value)}), arguments)
+    return {
+        path: axes
+        for path, axes in found.items()
+        if any(x and len(x) > 1 and x != list(map(str, range(len(x)))) for _, x in axes)
+    }
+
+
+def with_stored_layouts(
+    inputs: Inputs, arguments: Arguments, stored: Collection[np.ndarray]
+) -> Inputs:
+    """For a fit with no record, the order of the columns that label one of its dimensions."""
+    orders = {frozenset(x): x for x in (list(map(str, labels)) for labels in stored)}
+    layouts = {
+        path: [[name, labels and orders[frozenset(labels)]] for name, labels in axes]
+        for path, axes in _layouts(arguments).items()
+        if all(frozenset(labels) in orders for _, labels in axes if labels)
+    }
+    return dataclasses.replace(inputs, layouts=layouts)
+
+
+def with_columns_reversed(arguments: Arguments, inputs: Inputs) -> Iterator[tuple[str, Arguments]]:
+    """For a fit with no record, each table whose order it does not give, turned back to front."""
+    if inputs.is_recorded:
+        return
+    for path, axes in _layouts(arguments).items():
+        if path not in inputs.layouts:
+            backwards = {path: [[name, labels and labels[::-1]] for name, labels in axes]}
+            yield path, as_fitted(arguments, Inputs(layouts=backwards))
+    for name, value in arguments.items():
+        if type(value) is dict and sum(map(is_column, value.values())) > 1:
+            yield name, {**arguments, name: dict(reversed(value.items()))}
 
 
 def strange_columns(arguments: Arguments, inputs: Inputs) -> dict[str, tuple[list[Any], str]]:

@@ -1,7 +1,7 @@
 """How the data of a prediction stand to the data that were fitted."""
 
 import dataclasses
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -46,7 +46,7 @@ class History:
         is_ours = "format_version" in results.attributes(self.fit)
         if (blank and not is_ours) or any(old.size != np.prod(x.shape) for x, old in self.pairs):
             return False
-        if self.model.is_imported and self._has_other_predictors():
+        if self._has_other_predictors():
             return False
         filled = {x.name: dataclasses.replace(x, value=old.reshape(x.shape)) for x, old in blank}
         sites = tuple(filled.get(site.name, site) for site in self.model.sites)
@@ -59,11 +59,11 @@ class History:
     def _has_other_predictors(self) -> bool:
         """The density may hide them: a stationary process has the same one at shifted inputs."""
         fitted = stored(self.fit, "constant_data")
-        pairs = [(fitted[x.name], x.value) for x in self.model.data if x.name in fitted]
+        data = {x.name: x.value.detail.array for x in self.model.data if x.name in fitted}
         return any(
-            old.ndim and self.counts_rows(len(old), len(old)) and not np.array_equal(old, new)
-            for old, new in pairs
-            if old.shape == new.shape
+            not np.array_equal(fitted[name], new, equal_nan=True)
+            for name, new in data.items()
+            if new.ndim and fitted[name].shape == new.shape and self.counts_rows(len(new), len(new))
         )
 
     def counts_rows(self, fitted: int, new: int) -> bool:
@@ -77,7 +77,9 @@ class History:
             for x, old in self.pairs
         )
 
-    def require_fitted_rows(self, exempt: Collection[str]) -> None:
+    def require_fitted_rows(
+        self, exempt: Collection[str], is_unchanged: Callable[[], bool]
+    ) -> None:
         """Refuse an outcome whose rows inform each other, if the fitted ones are left out."""
         for outcome, old in self.pairs:
             if outcome.name in exempt or _begins_with(outcome, old):
@@ -88,7 +90,7 @@ class History:
                 kind = "one joint distribution"
             else:
                 continue
-            if not (outcome.value is None and self.is_unchanged):
+            if not (outcome.value is None and is_unchanged()):
                 raise ModelError(
                     f"The rows of {outcome.name!r} come from {kind}, so new rows depend on the "
                     "fitted ones, which this model leaves out. Pass the fitted rows, then the new "

@@ -10,8 +10,17 @@ import numpy as np
 from unibayes.analysis.prediction.axis_use import AxisUse
 from unibayes.analysis.prediction.history import History
 from unibayes.analysis.prediction.recall import Recalled
+from unibayes.analysis.prediction.trials import Baseline
+from unibayes.graph import is_sparse
 from unibayes.language import Model
-from unibayes.language.columns import Arguments, columns_of, length_of, map_arrays, values_of
+from unibayes.language.columns import (
+    Arguments,
+    columns_of,
+    length_of,
+    map_arrays,
+    values_of,
+    with_rows,
+)
 from unibayes.results.inputs import checksum
 
 
@@ -54,7 +63,31 @@ class NewRows:
         """Whether they are the very rows that were fitted."""
         sizes = {x.shape[0] for x in self.model.outcomes if x.shape}
         has_rows = any(length_of(x) in sizes for x in self.columns.values())
-        return (has_rows and not self.changed) or self.history.is_unchanged
+        return (has_rows and not self.changed) or self.is_unchanged
+
+    @cached_property
+    def is_unchanged(self) -> bool:
+        """Whether the model has the fitted data, as far as the outcomes and the columns show.
+
+        Its density may hide another column: a stationary process has the same at shifted inputs.
+        """
+        if not self.history.is_unchanged:
+            return False
+        sizes = {path: length_of(self.columns[path]) for path in self.changed & self.known.keys()}
+        paths = [x for x, n in sizes.items() if self.history.counts_rows(self.known[x].length, n)]
+        if any(is_sparse(self.columns[path]) for path in paths):
+            return False
+        if not paths:
+            return True
+        sites = [*self.model.latents, *self.model.outcomes]
+        baseline = Baseline(self.model, self.recalled.fit, sites)
+        for path in paths:
+            shifted = np.roll(np.arange(sizes[path]), 1)
+            changes = {path: values_of(self.columns[path])[shifted]}
+            other = self.trial(with_rows(self.arguments, [path], np.sort(shifted), changes))
+            if other is None or baseline.changed_in(other):
+                return False
+        return True
 
     @cached_property
     def are_as_many(self) -> bool:

@@ -11,6 +11,7 @@ from unibayes.analysis.prediction import categories
 from unibayes.analysis.prediction.chunks import Chunks
 from unibayes.analysis.prediction.conditionals import draw_latent, draw_outcome, mean_of_outcome
 from unibayes.analysis.prediction.matching import Matching, require_drawable
+from unibayes.analysis.prediction.mediators import with_mediators_drawn
 from unibayes.analysis.prediction.new_rows import NewRows
 from unibayes.analysis.prediction.recall import Recalled, recall
 from unibayes.analysis.prediction.row_independence import require_independent
@@ -70,11 +71,15 @@ def predict(
     attrs, posterior = results.attributes(fit), results.group(fit, "posterior")
     lead = (posterior.sizes["chain"], posterior.sizes["draw"])
     recalled = recall(model, fit)
-    model = recalled.model
-    names, outcomes = _resampled(model, resample), _outcomes_for(kind, model)
+    names = _resampled(recalled.model, resample)
+    if recalled.model.mediators and kind != "log_density":
+        recalled = recall(with_mediators_drawn(recalled.model, fit, names), fit)
+        drawn = {x.name for x in recalled.model.latents}.intersection(recalled.model.mediators)
+        names += sorted(drawn.difference(names))
+    model, outcomes = recalled.model, _outcomes_for(kind, recalled.model)
     _require_room(model, math.prod(lead), kind)
     rows = NewRows(recalled, names)
-    rows.history.require_fitted_rows(exempt=names)
+    rows.history.require_fitted_rows(names, lambda: rows.is_unchanged)
     require_independent(rows, with_values=kind == "log_density")
     matched = Matching(rows, model.latents)
 

@@ -13,7 +13,13 @@ from dataclasses import dataclass
 import numpy as np
 
 from unibayes import results
-from unibayes.analysis.prediction.arguments import as_fitted, renamed, strange_columns
+from unibayes.analysis.prediction.arguments import (
+    as_fitted,
+    renamed,
+    strange_columns,
+    with_columns_reversed,
+    with_stored_layouts,
+)
 from unibayes.analysis.prediction.axis_use import AxisUse
 from unibayes.analysis.prediction.history import History
 from unibayes.analysis.prediction.trials import Baseline, attempt
@@ -21,6 +27,7 @@ from unibayes.errors import DataError, ModelError, UnibayesError
 from unibayes.language import Deterministic, Model, Outcome
 from unibayes.language.columns import Arguments, columns_of, length_of, values_of
 from unibayes.language.fitted import Fitted, joined, require_unambiguous
+from unibayes.language.holders import collected, has_lazy_frame, opened
 from unibayes.language.model import Unfinished
 from unibayes.language.same_labels import UNSEEN, as_text, begins_with, find, is_counting
 from unibayes.passes.call_again import call_again, stale_statistic
@@ -67,7 +74,9 @@ def recall(model: Model, fit: Fit) -> Recalled:
     )
     if not isinstance(model, Unfinished):
         fitted = dataclasses.replace(fitted, per_level=_sized_by_levels(model, fit, fitted))
-    given = model.call.arguments if model.call else {}
+    given = _opened_inputs(model, fit, inputs)
+    if not inputs.is_recorded:
+        inputs = with_stored_layouts(inputs, given, fitted.levels.values())
     recalled = Recalled(model, fit, inputs, fitted, as_fitted(given, inputs))
     if isinstance(model, Unfinished):
         recalled = _called(recalled)
@@ -78,9 +87,19 @@ def recall(model: Model, fit: Fit) -> Recalled:
     if not inputs.is_recorded:
         _require_stored_levels(recalled)
     if model.call is not None:
+        _require_known_order(recalled)
         _require_fitted_columns(recalled)
         _require_new_levels_apart(recalled)
     return recalled
+
+
+def _opened_inputs(model: Model, fit: Fit, inputs: Inputs) -> Arguments:
+    given = opened(model.call.inputs, inputs.columns) if model.call else {}
+    # The fitted rows need no checks, and may be a lazy frame too large to collect.
+    is_needed = has_lazy_frame(given) and (
+        isinstance(model, Unfinished) or not History(model, fit).is_unchanged
+    )
+    return collected(given) if is_needed else given
 
 
 def _stored_labels(fit: Fit) -> dict[str, np.ndarray]:
@@ -248,6 +267,22 @@ def _require_stored_levels(recalled: Recalled) -> None:
                 f"This fit does not record the levels of {dim!r}, so it cannot tell what their "
                 f"codes meant. Declare the fitted levels in order with ub.dim({dim!r}, ...), or "
                 "fit the model again."
+            )
+
+
+def _require_known_order(recalled: Recalled) -> None:
+    """Refuse a table that is read by position, if the fit does not say how its columns lay."""
+    for path, backwards in with_columns_reversed(recalled.arguments, recalled.inputs):
+        baseline, other = recalled.baseline(), recalled.trial(backwards)
+        if other is not None and not baseline.changed_in(other):
+            continue
+        again = recalled.trial(recalled.arguments)
+        is_repeatable = again is not None and not baseline.changed_in(again)
+        if is_repeatable and not History(recalled.model, recalled.fit).is_unchanged:
+            raise ModelError(
+                f"The model takes the columns of {path!r} by position, and this fit does not "
+                "record their order. Have the function select them by name, in the fitted order, "
+                "or fit the model again."
             )
 
 

@@ -33,7 +33,7 @@ def require_independent(rows: NewRows, *, with_values: bool = False) -> None:
     _require_fitted_starts(rows)
     if rows.model.call is None:
         _require_no_statistic_in_graph(rows)
-    elif rows.changed and (rows.known.keys() & rows.columns or not rows.history.is_unchanged):
+    elif rows.changed and (rows.known.keys() & rows.changed or not rows.history.is_unchanged):
         for table in tables_of(rows.columns):
             lengths = {path: rows.known[path].length for path in table if path in rows.known}
             # Columns whose lengths differed in the fit now have one length by chance.
@@ -184,6 +184,11 @@ def _other_readings(table: TableTrials, copies: Copies) -> Iterator[Model | None
             yield table.call(
                 dataclasses.replace(copies, table=[x for x in copies.table if x != path])
             )
+    # A fit of an earlier release does not record the globals, which may be the fitted ones.
+    passed = columns_of({x: rows.arguments[x] for x in rows.model.call.given})  # type: ignore[union-attr]
+    rest = [x for x in copies.table if x in passed or x in rows.known]
+    if 0 < len(rest) < len(copies.table):
+        yield table.call(dataclasses.replace(copies, table=rest))
 
     def moved_on(value: object, path: str) -> object:
         is_other = path in rows.columns and path not in copies.table
