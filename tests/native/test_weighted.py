@@ -154,15 +154,15 @@ def test_a_discrete_latent_without_one_is_refused(method):
 
 
 @each_with_proposal
-def test_a_proposal_that_misses_a_mode_is_noticed(method):
-    with pytest.warns(ub.DiagnosisWarning, match=r"x: the proposal misses about 3\d%"):
+def test_a_proposal_that_misses_a_mode_is_refused(method):
+    with pytest.raises(ub.InferenceError, match=r"for 'x' misses about 3\d% .* value -[45]"):
         ub.infer(two_modes(), method, proposal=dist.Normal(5, 0.4), seed=1)
 
 
 @each_with_proposal
 def test_so_is_one_that_misses_a_discrete_value(method):
     proposal = {"z": dist.Bernoulli(1e-9), "x": dist.StudentT(4, 1, 1)}
-    with pytest.warns(ub.DiagnosisWarning, match="the proposal misses"):
+    with pytest.raises(ub.InferenceError, match="misses about"):
         ub.infer(switch(), method, proposal=proposal, seed=1)
 
 
@@ -181,10 +181,15 @@ def test_numpy_may_be_set_to_raise(method):
     assert_moments(fit.posterior["x"], 100 / 101)
 
 
-def test_a_narrow_proposal_has_a_large_pareto_k():
-    with pytest.warns(ub.DiagnosisWarning, match="x: the .*weights"):
-        fit = ub.infer(location(STANDARD, 0.0), "importance", proposal=dist.Normal(0, 0.2), seed=1)
-    assert fit.posterior.attrs["pareto_k"] > 0.7
+@each_with_proposal
+def test_a_narrow_proposal_is_refused(method):
+    with pytest.raises(ub.InferenceError, match=r"misses about|kept \d+ of"):
+        ub.infer(location(STANDARD, 0.0), method, proposal=dist.Normal(0, 0.2), seed=1)
+
+
+def test_one_so_wide_that_few_weights_count_fails_the_diagnosis():
+    with pytest.warns(ub.DiagnosisWarning, match="x: the .*weights have an effective size"):
+        ub.infer(location(STANDARD, 0.0), "importance", proposal=dist.Normal(0, 900), seed=1)
 
 
 @each_with_proposal

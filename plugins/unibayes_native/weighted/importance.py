@@ -54,12 +54,9 @@ def run(model: Model, request: Importance, context: Context) -> Draws:
         "pareto_k": k,
         "proposed": count,
     }
+    probes.require_covered(proposal, log_weights.max(), attrs["log_evidence"])
     chosen = x[resample(log_weights, request.draws, resampling_rng)]
-    problems = [
-        *proposal.problems,
-        *_faults(proposal, x, log_weights, k),
-        *probes.faults(proposal, log_weights.max(), attrs["log_evidence"]),
-    ]
+    problems = [*proposal.problems, *_faults(proposal, x, log_weights, k)]
     return Draws(proposal.as_latents(chosen[None]), attrs=attrs, problems=problems)
 
 

@@ -7,7 +7,6 @@ it is larger there than any that the run has met, the run has missed that part o
 
 import contextlib
 import math
-from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -18,7 +17,6 @@ from unibayes.engine import Context, refuse_without_gradients
 from unibayes.errors import InferenceError
 from unibayes.language import Model
 from unibayes.numerics.weights import log_mean, most_extreme_column, resample
-from unibayes.results import Problem
 from unibayes_native.target import target_of
 from unibayes_native.weighted.proposals import Fitted, Given, Proposal
 
@@ -35,16 +33,18 @@ class PriorProbes(NamedTuple):
     log_ratios: np.ndarray
     log_evidence: float
 
-    def faults(self, proposal: Proposal, reach: float, log_found: float) -> Iterator[Problem]:
-        """What a run has missed, given the largest log ratio it met and its log evidence."""
+    def require_covered(self, proposal: Proposal, reach: float, log_found: float) -> None:
+        """Refuse a run that missed some, given the largest log ratio it met and its evidence."""
         if not (is_beyond := self.log_ratios > reach).any():
             return
         log_missed = self.log_evidence + math.log(is_beyond.mean())
         if (share := special.expit(log_missed - log_found)) > _MOST_MISSED:
-            name = proposal.labels[most_extreme_column(self.x, self.log_ratios)]
-            cause = f"the proposal misses about {share:.0%} of the posterior"
-            yield Problem(
-                name, cause, "Give a wider `proposal`, or leave it out to have one fitted"
+            column = most_extreme_column(self.x, self.log_ratios)
+            missed = np.quantile(self.x[is_beyond, column], 0.25, method="lower")
+            raise InferenceError(
+                f"The proposal for {proposal.labels[column]!r} misses about {share:.0%} of the "
+                f"posterior, such as the value {missed:.4g}. Give a wider `proposal`, or leave it "
+                "out to have one fitted."
             )
 
 

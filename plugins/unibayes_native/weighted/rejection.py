@@ -64,8 +64,9 @@ def run(model: Model, request: Rejection, context: Context) -> Draws:
         "acceptance_rate": len(kept) / proposed,
         "log_bound": bound,
     }
-    problems = [*proposal.problems, *probes.faults(proposal, bound, attrs["log_evidence"])]
-    return Draws(proposal.as_latents(kept[None, : request.draws]), attrs=attrs, problems=problems)
+    probes.require_covered(proposal, bound, attrs["log_evidence"])
+    values = proposal.as_latents(kept[None, : request.draws])
+    return Draws(values, attrs=attrs, problems=list(proposal.problems))
 
 
 def _require_bound(
