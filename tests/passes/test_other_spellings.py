@@ -100,6 +100,22 @@ def complements():
     ub.observe("partly", dist.Bernoulli(1 - m.where(OTHER, q, 0.3)), GROUP > 1)
 
 
+def log_odds():
+    p, q = ub.latent("p", dist.Beta(2, 3), shape=3), ub.latent("q", dist.Beta(4, 1))
+    spellings = [
+        np.log(q / (1 - q)),
+        np.log((1 - q) / q),
+        np.log(q) - np.log(1 - q),
+        -np.log(1 / q - 1),
+        -m.logit(q),
+        m.logit(p)[GROUP],
+        np.log(p[GROUP] / (1 - p[GROUP])),
+        m.where(OTHER, m.logit(q), np.log(p / (1 - p))[GROUP]),
+    ]
+    for i, logits in enumerate(spellings):
+        ub.observe(f"y{i}", dist.Binomial(9 + i, logits=logits), COUNTS)
+
+
 def logarithms():
     t, v = ub.latent("t", RATE, shape=3), ub.latent("v", dist.InverseGamma(5, scale=2))
     ub.observe("y", dist.Poisson(log_rate=m.log(t)[GROUP] + np.log(SIZE)), COUNTS)
@@ -114,6 +130,7 @@ def logarithms():
     "function",
     [
         complements,
+        log_odds,
         logarithms,
         states,
         vector_states,

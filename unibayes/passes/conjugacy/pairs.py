@@ -35,6 +35,7 @@ from unibayes.passes.conjugacy.elements import (
     observed,
     used_by,
 )
+from unibayes.passes.conjugacy.log_odds import chance_of
 from unibayes.passes.conjugacy.powers import element_of_events, power_of
 
 
@@ -181,11 +182,8 @@ def _in_conjugate_parameters(law: Any) -> Any:
         return law._with({"rate": m.exp(law.log_rate), "log_rate": None})
     if type(law) is dist.Categorical and law.p is None:  # It must prove to be a Dirichlet's own.
         return law._with({"p": m.exp(law.logits), "logits": None})
-    if type(law) in (dist.Bernoulli, dist.Binomial):
-        match law.logits:
-            case Expr(op="subtract", args=[Expr(op="log", args=[p]), Expr(op="log1p", args=[q])]):
-                if q.op == "negative" and q.args[0] is p:
-                    return law._with({"p": p, "logits": None})
+    if type(law) in (dist.Bernoulli, dist.Binomial) and (p := chance_of(law.logits)) is not None:
+        return law._with({"p": p, "logits": None})
     return law
 
 

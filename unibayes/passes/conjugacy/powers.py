@@ -74,7 +74,7 @@ def power_of(x: Expr, starts: Mapping[Latent, int], count: int | None = None) ->
 
 def _complement(node: Expr, parts: list[Power | None], count: int) -> Power | None:
     match node.op, parts:
-        case "subtract", [None, Power(which, 1, True)] if _single_value(node.args[0]) == 1:
+        case "subtract", [None, Power(which, 1, True)] if single_value(node.args[0]) == 1:
             other = which + count - 2 * count * (which >= count)
             return Power(graph.apply("where", which >= 0, other, filled(NONE, node.shape)), 1, True)
     return None
@@ -102,8 +102,8 @@ def _on_the_log_scale(node: Expr, parts: list[Power | None]) -> Power | None:
         case "negative", _:
             by = -1
         case "multiply" | "times", [_, None] | [None, _]:
-            by = _single_value(node.args[parts[1] is None])
-        case "divide", [_, None] if divisor := _single_value(node.args[1]):
+            by = single_value(node.args[parts[1] is None])
+        case "divide", [_, None] if divisor := single_value(node.args[1]):
             by = 1 / divisor
     return None if by is None else Power(first.which, first.exponent * by, False, True)
 
@@ -126,7 +126,7 @@ def _rule(node: Expr, parts: list[Power | None]) -> Power | None:
             return Power(graph.with_args(node, args), exponent, all(p.is_bare for p in live))
         case op, _ if op in _SAME_POWER:
             return Power(which, exponent * _SAME_POWER[op], False)
-        case "power", [Power(), None] if (by := _single_value(node.args[1])) is not None:
+        case "power", [Power(), None] if (by := single_value(node.args[1])) is not None:
             if by > 0 or not _has_zeros(which):
                 return Power(which, exponent * by, False)
         case "multiply" | "times" | "divide", [a, b] if _use_the_same(live):
@@ -135,10 +135,10 @@ def _rule(node: Expr, parts: list[Power | None]) -> Power | None:
         case "add" | "subtract", [Power(), Power()] if are_alike and _use_the_same(live):
             return Power(which, exponent, False)
         case "add" | "subtract", [_, None] | [None, _]:
-            if _single_value(node.args[parts[1] is None]) == 0:
+            if single_value(node.args[parts[1] is None]) == 0:
                 return Power(which, exponent, False)
         case op, _ if op in _MIXING:
-            elements = {_single_value(part.which, but=ZERO) for part in live}
+            elements = {single_value(part.which, but=ZERO) for part in live}
             if len(elements) == 1 and None not in elements:
                 total = sum(s * p.exponent for s, p in zip(_MIXING[op], parts, strict=True) if p)
                 return Power(filled(elements.pop(), node.shape), total, False)
@@ -173,7 +173,7 @@ def _dummy_coded(node: Expr, parts: list[Power | None], ones: dict[Expr, Expr]) 
     return Power(fixed(element), exponents[0], bool(is_bare))
 
 
-def _single_value(x: Expr, but: int | None = None) -> float | None:
+def single_value(x: Expr, but: int | None = None) -> float | None:
     """The one value in all elements, if it is known that there is one."""
     values = graph.known_value(x.args[0] if x.op == "broadcast" else x)
     if values is None:
