@@ -207,3 +207,13 @@ def test_dependence_without_correlation_is_a_disagreement(tie):
     x = b.posterior["x"].values
     x[..., 1] = tie(x[..., 0], x[..., 1])
     assert "median|" in ub.agreement(a, b).notes[0]
+
+
+@pytest.mark.parametrize("order", [3, 4, 5])
+def test_so_is_dependence_that_shows_in_no_pair(order):
+    a, b = autoregression(np.random.default_rng(order), 0.3, (4, 1000, 2, 9)).transpose(2, 0, 1, 3)
+    assert ub.agreement(fit_of(x=a), fit_of(x=b)).verdict == "agree"
+    b[..., -1] = abs(b[..., -1]) * np.sign(b[..., : order - 1].prod(-1))
+    found = ub.agreement(fit_of(x=a), fit_of(x=b))
+    assert found.verdict == "disagree"
+    assert f"x[{order - 2}] and x[8]" in found.notes[0]

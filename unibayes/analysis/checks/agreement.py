@@ -1,5 +1,7 @@
 """Whether two fits are draws from one distribution, as far as their Monte Carlo errors can tell."""
 
+import heapq
+import itertools
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -29,13 +31,15 @@ _HEAVY_KURTOSIS = 9.0
 _TAILS = (0.05, 0.95)
 _MOST_PAIRED, _PAIRS_TESTED = 1000, 20
 _MOST_FOLDED, _FEWEST_VALUES_FOLDED = 100, 20
+_MOST_IN_PRODUCTS = {3: 50, 4: 16, 5: 10}  # By the number of scalars that are multiplied.
+_PRODUCTS_TESTED = 5
 _ROUNDING = 1e-6
 _COLUMNS = ["variable", "statistic", "a", "b", "z", "se", "differs"]
 
 
 @dataclass(frozen=True, repr=False, eq=False)
 class Agreement(Verdict):
-    """`table` has a row for each statistic of each scalar, and for the pairs that differ most.
+    """`table` has a row for each statistic of each scalar, and for the sets that differ most.
 
     Its columns are the values in fits `a` and `b`, their gap in standard errors (`z`), that
     standard error in posterior standard deviations (`se`; for a quantile, in probability), and
@@ -51,7 +55,7 @@ class Agreement(Verdict):
 
 
 def agreement(fit_a: Fit, fit_b: Fit) -> Agreement:
-    """Compare the means, standard deviations, tail quantiles and correlations of two fits.
+    """Compare the means, standard deviations, tail quantiles and dependence of two fits.
 
     The verdict is "agree", "disagree" or "inconclusive". Runs that did not converge, or that are
     too short to show a difference, never agree.
@@ -80,13 +84,18 @@ def compare_fits(fits: dict[str, Fit], false_alarms: float = FALSE_ALARMS) -> Ag
             for i, label in enumerate(a.labels)
             for row in _compare_element(label, a.draws[i], b.draws[i])
         ]
-        rows += _compare_pairs(a, b)
+        rows += _compare_dependence(a, b)
     table = pd.DataFrame(rows, columns=[*_COLUMNS[:-1], "freedom"])
     chance = 2 * special.stdtr(table.pop("freedom").to_numpy(float), -table.z.abs().to_numpy(float))
-    # The pairs were chosen for their gaps, so they are judged as the worst of all that there are.
-    is_pair, paired = table.statistic == "correlation", min(len(a.labels), _MOST_PAIRED)
-    counts = np.where(is_pair, math.comb(paired + min(paired, _MOST_FOLDED), 2), (~is_pair).sum())
-    table["differs"] = chance < false_alarms / counts / (1 + is_pair.any())
+    # The sets were chosen for their gaps, so they are judged as the worst of all that there are.
+    size = len(a.labels)
+    sets = {
+        "correlation": math.comb(min(size, _MOST_PAIRED) + min(size, _MOST_FOLDED), 2),
+        "product moment": sum(math.comb(min(size, n), k) for k, n in _MOST_IN_PRODUCTS.items()),
+    }
+    counts = table.statistic.map(sets).astype(float)
+    families = 1 + table.statistic[counts.notna()].nunique()
+    table["differs"] = chance < false_alarms / families / counts.fillna(counts.isna().sum())
     if doubts or table.empty:
         return Agreement("inconclusive", table, doubts or ["nothing varies in either fit"])
     if table.differs.any():
@@ -166,27 +175,33 @@ def _compare_element(label: str, a: np.ndarray, b: np.ndarray) -> Iterator[tuple
             )
 
 
-def _compare_pairs(a: Elements, b: Elements) -> Iterator[tuple[Any, ...]]:
-    """The correlations of normal scores, for the pairs in which Fisher's z differs most.
-
-    Distances from the median are paired too, since a funnel or a curve may have no correlation.
-    """
+def _compare_dependence(a: Elements, b: Elements) -> list[tuple[Any, ...]]:
     if len(a.labels) < 2:
-        return
+        return []
     # Latents come first, since a deterministic follows from them.
     chosen = np.argsort(a.may_be_constant, kind="stable")[:_MOST_PAIRED]
+    labels = [a.labels[row] for row in chosen]
     u, v = (_standard_scores(x.draws[chosen]) for x in (a, b))
     folded = [
         i
         for i, row in enumerate(chosen[:_MOST_FOLDED])
         if min(len(np.unique(x.draws[row])) for x in (a, b)) >= _FEWEST_VALUES_FOLDED
     ]
+    return [*_compare_pairs(labels, u, v, folded), *_compare_products(labels, u, v)]
+
+
+def _compare_pairs(
+    labels: list[str], u: np.ndarray, v: np.ndarray, folded: list[int]
+) -> Iterator[tuple[Any, ...]]:
+    """The correlations of normal scores, for the pairs in which Fisher's z differs most.
+
+    Distances from the median are paired too, since a funnel or a curve may have no correlation.
+    """
     u, v = (np.concatenate([x, _standardized(np.abs(x[folded]))]) for x in (u, v))
-    labels = [a.labels[row] for row in chosen]
-    labels += [f"|{labels[i]} - median|" for i in folded]
+    labels = [*labels, *(f"|{labels[i]} - median|" for i in folded)]
     r, s = (np.tensordot(x, x, ((1, 2), (1, 2))) / x[0].size for x in (u, v))
     gaps = np.nan_to_num(np.abs(np.arctanh(0.999 * r) - np.arctanh(0.999 * s)))
-    gaps[folded, range(len(chosen), len(labels))] = 0
+    gaps[folded, range(len(labels) - len(folded), len(labels))] = 0
     first, second = np.triu_indices(len(labels), 1)
     for pair in np.argsort(-gaps[first, second])[:_PAIRS_TESTED]:
         i, j = first[pair], second[pair]
@@ -197,6 +212,33 @@ def _compare_pairs(a: Elements, b: Elements) -> Iterator[tuple[Any, ...]]:
                 for w, c in ((u, r[i, j]), (v, s[i, j]))
             )
             yield f"{labels[i]} and {labels[j]}", "correlation", r[i, j], s[i, j], *_gap(x, y)
+
+
+def _compare_products(labels: list[str], u: np.ndarray, v: np.ndarray) -> Iterator[tuple[Any, ...]]:
+    """Means of products of three or more, for dependence that shows in no pair.
+
+    The scores are squashed to ranks, since a product of normal ones has long tails.
+    """
+    first = max(_MOST_IN_PRODUCTS.values())
+    u, v = (np.nan_to_num(special.erf(x[:first] / math.sqrt(2))) for x in (u, v))
+    usable = np.flatnonzero(u.any((1, 2)) & v.any((1, 2)))
+    for order, most in _MOST_IN_PRODUCTS.items():
+        rows, gaps = usable[:most], list[tuple[float, tuple[int, ...]]]()
+        for lead in itertools.combinations(rows[:-2], order - 2):
+            rest = rows[rows > lead[-1]]
+            r, s = (
+                np.tensordot(w[rest] * w[list(lead)].prod(0), w[rest], ((1, 2), (1, 2))) / w[0].size
+                for w in (u, v)
+            )
+            i, j = np.triu_indices(len(rest), 1)
+            top = np.abs(r - s)[i, j].argmax()
+            gaps.append((abs(r - s)[i[top], j[top]], (*lead, rest[i[top]], rest[j[top]])))
+        for gap, members in heapq.nlargest(_PRODUCTS_TESTED, gaps):
+            if gap > _ROUNDING:
+                x, y = (w[list(members)].prod(0) for w in (u, v))
+                *names, last = (labels[i] for i in members)
+                label = f"{', '.join(names)} and {last}"
+                yield label, "product moment", x.mean(), y.mean(), *_gap(x, y)
 
 
 def _standard_scores(draws: np.ndarray) -> np.ndarray:
