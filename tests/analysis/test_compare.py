@@ -85,9 +85,24 @@ def closed_over(y):
     return ub.model(model)()
 
 
+def reduced(heads, tails, named=False):
+    def model():
+        p = ub.latent("p", dist.Beta(1, 1))
+        if named:
+            ub.data("heads", heads)
+        ub.factor("y", heads * np.log(p) + tails * np.log1p(-p), likelihood=True)
+
+    return ub.model(model)()
+
+
 @pytest.mark.parametrize(
     ("a", "b"),
     [
+        (reduced(7, 3), reduced(6, 4)),
+        (reduced(7, 3), reduced(3, 7)),
+        (reduced(7, 3, named=True), reduced(3, 7, named=True)),
+        (ub.fix(reduced(7, 3), p=0.5), reduced(6, 4)),
+        (reduced(7, 3), as_a_factor(Y)),
         (as_a_factor(Y), as_a_factor(Y + 1)),
         (as_a_factor(Y, np.arange(20)), as_a_factor(pd.Series(-Y), np.arange(20))),
         (shift(Y), as_a_factor(Y[1:])),
@@ -108,6 +123,9 @@ def test_factors_of_different_data_are_refused(a, b):
         (shift(), as_a_factor(Y)),
         (counted(3, 10), counted(3, 10, a=5)),
         (closed_over(Y), as_a_factor(Y)),
+        (reduced(7, 3), reduced(7, 3)),
+        (ub.fix(reduced(7, 3), p=0.5), reduced(7, 3)),
+        (ub.fix(counted(3, 10), p=0.5), counted(3, 10)),
     ],
 )
 def test_factors_of_the_same_data_are_compared(a, b):

@@ -1,7 +1,8 @@
 """The data behind likelihood factors, as far as they can be seen.
 
 A factor does not say which of its numbers are outcomes. But predictors are added to a model of the
-same outcomes, so one of two comparable models holds every column of the other.
+same outcomes, so one of two comparable models holds every column of the other. Data that
+were reduced outside the model are single numbers, and then those must match.
 """
 
 import hashlib
@@ -25,6 +26,10 @@ class FactorData:
     """And of all that its factors read, which may be functions of those."""
     numbers: dict[str, float]
     """Its arguments that are single numbers, as a count of successes is."""
+    literals: frozenset[float]
+    """The single numbers in its factors."""
+    formula: tuple[str, ...]
+    """The operations of its factors, without the numbers."""
 
     @classmethod
     def of(cls, model: Model) -> Self:
@@ -35,7 +40,10 @@ class FactorData:
         given |= _digests(x.value.detail.array for x in model.data)
         observed = _digests(x.value for x in model.outcomes if x.value is not None)
         single = {name: float(x) for name, x in arguments.items() if isinstance(x, numbers.Real)}
-        return cls((given or read) | observed, read, single)
+        single |= {x.name: x.value.detail.array.item() for x in model.data if x.value.size == 1}
+        literals = (x.detail.array.item() for x in nodes if x.op == "constant" and x.size == 1)
+        formula = tuple(x.op for x in nodes)
+        return cls((given or read) | observed, read, single, frozenset(literals), formula)
 
     def holds(self, other: Self) -> bool:
         return other.columns <= self.columns | self.derived
@@ -44,10 +52,17 @@ class FactorData:
 def difference(a: FactorData, b: FactorData) -> str | None:
     if a.columns and b.columns:
         return None if a.holds(b) or b.holds(a) else "each has a column that the other lacks"
-    for name in a.numbers:
-        if name in b.numbers and a.numbers[name] != b.numbers[name]:
+    shared = [name for name in a.numbers if name in b.numbers]
+    for name in shared:
+        if a.numbers[name] != b.numbers[name]:
             return f"{name!r} is {a.numbers[name]:g} in one and {b.numbers[name]:g} in the other"
-    return None
+    if any(a.numbers[name] in a.literals | b.literals for name in shared):
+        return None
+    if bool(a.columns) != bool(b.columns):
+        return "one has only numbers that were reduced outside it"
+    # In one formula a difference can only be in the numbers, even if they have just changed places.
+    is_nested = a.formula != b.formula and (a.literals <= b.literals or b.literals <= a.literals)
+    return None if is_nested else "their numbers differ, and neither names the data behind them"
 
 
 def _digests(arrays: Iterable[Any]) -> frozenset[bytes]:
