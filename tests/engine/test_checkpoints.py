@@ -198,7 +198,22 @@ def test_a_model_that_differs_only_where_no_chain_has_been_is_refused(path):
         ub.infer(walled(100.0), **call)
 
 
-def test_another_release_is_judged_by_the_density_alone(path, monkeypatch):
+@pytest.mark.parametrize("method", ["nuts", "metropolis"])
+def test_so_is_it_by_a_file_with_no_hashes_as_format_1_has_none(method, path, monkeypatch):
+    call = {"method": method, "seed": 1, "tune": 200, "draws": 500, "checkpoint": path}
+
+    def without_hashes(*arguments):
+        return {key: x for key, x in describe_run(*arguments).items() if key != "the graphs"}
+
+    with monkeypatch.context() as patch:
+        patch.setattr(sys.modules["unibayes.inference.infer"], "describe_run", without_hashes)
+        first = ub.infer(walled(0.5), **call, init={"x": 0})
+    assert_same_draws(ub.infer(walled(0.5), **call, init={"x": 0}), first)
+    with pytest.raises(ub.CheckpointError, match="where the stored ones never did"):
+        ub.infer(walled(100.0), **call, init={"x": 0})
+
+
+def test_another_release_is_judged_by_its_density(path, monkeypatch):
     call = {"seed": 1, "tune": 50, "draws": 10, "checkpoint": path}
     with monkeypatch.context() as patch:
         patch.setattr("importlib.metadata.version", lambda name: "0.0.1")

@@ -92,6 +92,8 @@ class Checkpoint:
         """That of the file, which keeps the one it was created in."""
         self.plan: dict[str, np.ndarray] = {}
         """What was chosen before the back end began. `begin` stores it with the origin."""
+        self.knows_the_model = True
+        """False for a file whose hashes are missing, or differ as another release's may."""
         self._has_failed = False
         self._description = dict(description)
         self._lock = threading.Lock()
@@ -194,8 +196,7 @@ class Checkpoint:
             self._run = _unpacked(db.execute("SELECT arrays FROM run").fetchone()[0])
             stored = json.loads(self._run["description"].item())
         self._require_same_call(stored)
-        if _GRAPHS in stored:
-            self._require_same_graphs(*stored[_GRAPHS])
+        self._require_same_graphs(*stored.get(_GRAPHS, (None, {})))
 
     def _require_same_call(self, stored: Mapping[str, Any]) -> None:
         for key in {**self._description, **stored}:
@@ -206,10 +207,11 @@ class Checkpoint:
                     f"{key} is {now} here, and was {then}" if is_shown else f"it differs in {key}"
                 )
 
-    def _require_same_graphs(self, release: str, stored: Mapping[str, str]) -> None:
+    def _require_same_graphs(self, release: str | None, stored: Mapping[str, str]) -> None:
         """Another release may build other graphs. Then only the back end's check is left."""
         this_release, ours = self._description[_GRAPHS]
         if release != this_release:
+            self.knows_the_model = ours == stored
             return
         for name in {**ours, **stored}:
             if ours.get(name) != stored.get(name):

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from unibayes.engine import Checkpoint
+from unibayes.numerics.convergence import ess, split
 from unibayes_native.mcmc.chain import Chain
 from unibayes_native.target import Target
 
@@ -13,6 +14,9 @@ _SECONDS_BETWEEN_UPDATES = 2.0
 _MOST_SHARE_OF_TIME = 0.1
 _TOLERANCE = 1e-9
 _SLACK_IN_LOG_DENSITY = 1e-4
+_FRESH_DRAWS, _FEWEST_COMPARED = 1000, 50
+_MOST_SURPRISE = 12.0
+_SLICE_NANOSECONDS = 2e7
 _OTHER_MODEL = "the model's density, or the proposal's, is not what it was"
 
 
@@ -42,11 +46,14 @@ class Keeper:
             checkpoint.begin(seed, {"starts": starts, "signature": signature})
         elif not _is_same(signature, checkpoint.origin["signature"]):
             raise checkpoint.refusal(_OTHER_MODEL)
+        fresh = [] if checkpoint.knows_the_model else list(map(_trial_run, chains))
         for i, chain in enumerate(chains):
             for snapshot in checkpoint.snapshots(i):
                 chain.restore(snapshot)
             if not _has_density(target, *chain.visited()):
                 raise checkpoint.refusal(_OTHER_MODEL)
+        if _goes_further(fresh, [chain.positions for chain in chains]):
+            raise checkpoint.refusal("this model's chains go where the stored ones never did")
         self._saved = [chain.done for chain in chains]
         self._due = [time.monotonic() + _SECONDS_BETWEEN_UPDATES] * len(chains)
 
@@ -62,6 +69,33 @@ class Keeper:
             self._saved[i] = chain.done
         spent = time.monotonic() - began
         self._due[i] = began + max(_SECONDS_BETWEEN_UPDATES, spent / _MOST_SHARE_OF_TIME)
+
+
+def _trial_run(chain: Chain) -> np.ndarray:
+    """The first draws of a chain that has not begun, which is then put back as it was."""
+    beginning = chain.snapshot(0)
+    while chain.done < min(chain.total, chain.tune + _FRESH_DRAWS):
+        chain.advance(_SLICE_NANOSECONDS)
+    positions = chain.positions[:_FRESH_DRAWS].copy()
+    chain.restore(beginning)
+    return positions
+
+
+@np.errstate(all="ignore")
+def _goes_further(fresh: list[np.ndarray], stored: list[np.ndarray]) -> bool:
+    """Whether more fresh draws lie past the range of the stored ones than chance explains.
+
+    The density is the same wherever the stored chains have been, so a change can only be there.
+    """
+    length = min(map(len, stored))
+    if not fresh or min(length, len(fresh[0])) < _FEWEST_COMPARED:
+        return False
+    new, old = (np.moveaxis(np.stack([x[:length] for x in c]), -1, 0) for c in (fresh, stored))
+    low, high = old.min((1, 2), keepdims=True), old.max((1, 2), keepdims=True)
+    shares = ((new < low) | (new > high)).mean((1, 2))
+    # Of n independent draws, the chance that the range leaves out a share s is about exp(-n s).
+    sizes = np.fmin(ess(split(old)), ess(split(new)))
+    return bool((shares * sizes > _MOST_SURPRISE + np.log(len(shares))).any())
 
 
 def _signature(target: Target, starts: np.ndarray, chains: Sequence[Chain]) -> np.ndarray:
