@@ -134,6 +134,20 @@ def test_it_notices_that_laplaces_method_is_biased_for_binary_pairs():
         empirical(binary_pairs(), nodes=1)
 
 
+@pytest.mark.long
+def test_draws_correct_laplaces_method_where_there_is_no_quadrature(monkeypatch):
+    exact = empirical(binary_pairs())
+    monkeypatch.setattr("unibayes.algorithms.likelihood.quadrature.Groups.of", lambda joint: None)
+    fit = empirical(binary_pairs())
+    assert fit.posterior.attrs["integration"] == '{"u": "laplace"}'
+    assert fit.posterior.attrs["corrections"] > 0
+    (tau,), error = constants(exact, "tau"), exact.standard_errors["tau"].item()
+    assert constants(fit, "tau") == pytest.approx([tau], abs=0.4 * error)
+    assert fit.standard_errors["tau"].item() == pytest.approx(error, rel=0.3)
+    spreads = [x.posterior["u"].values.std() for x in (fit, exact)]
+    assert spreads[0] == pytest.approx(spreads[1], rel=0.1)
+
+
 def test_quadrature_is_right_for_binary_pairs():
     fit = empirical(binary_pairs())
     assert fit.posterior.attrs["integration"] == '{"u": "quadrature"}'

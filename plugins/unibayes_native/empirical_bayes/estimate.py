@@ -3,12 +3,11 @@
     φ̂ = argmax ∫ p(y | u, φ) p(u | φ) du,    and then    u ~ p(u | y, φ̂).
 
 The integral is taken as it is for maximum likelihood. Where it is not exact, u is drawn by a
-sampler, which also checks the approximation: by Fisher's identity, the mean over its draws of
-∇ log p(y, u | φ̂) is the exact gradient, and should vanish.
+sampler, whose draws also check the approximation and correct it.
 """
 
 import dataclasses
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 
 import numpy as np
 
@@ -20,7 +19,7 @@ from unibayes.algorithms.optimize.point_estimates import standard_errors
 from unibayes.engine import NUTS, Context, Draws
 from unibayes.engine.requests import EmpiricalBayes
 from unibayes.engine.requests.optimization import RESTARTS
-from unibayes.errors import ModelError, UnsupportedError
+from unibayes.errors import InferenceError, ModelError, UnsupportedError
 from unibayes.language import Latent, Model
 from unibayes.numerics.convergence import convergence
 from unibayes.passes.conjugacy.elements import used_by
@@ -28,17 +27,18 @@ from unibayes.passes.fix import hold_fixed
 from unibayes.passes.likelihood import without_priors
 from unibayes.passes.marginalize import eliminate
 from unibayes.passes.random_effects import random_effects
+from unibayes.passes.rewrite import Rewrite, Values
 from unibayes.results import Problem
 from unibayes.results.diagnosis import LEAST_ESS, MOST_R_HAT
 from unibayes_native.empirical_bayes.boundary import Wall
+from unibayes_native.empirical_bayes.correction import Gap, corrected
 from unibayes_native.mcmc import nuts
 from unibayes_native.target import target_of
 
 _CHAINS = 4
 _LEAST_DRAWS = 1000
-_MOST_SHIFT = 0.5  # In standard errors of the estimate.
-
-Values = dict[str, np.ndarray]
+_SHIFT_SOUGHT, _MOST_SHIFT = 0.1, 0.5  # In standard errors of the estimate.
+_MOST_CORRECTIONS = 8
 
 
 def run(model: Model, request: EmpiricalBayes, context: Context) -> Draws:
@@ -60,32 +60,34 @@ def run(model: Model, request: EmpiricalBayes, context: Context) -> Draws:
     problems = _mode_problems(found, wall, request.use_prior) + problems
     attrs = found.attrs | {"maximized": chosen, "integration": integration}
 
-    fixed = hold_fixed(model, found.values)
-    given = eliminate(fixed.model, [name for name in names if name not in rest])
-    (rng,), values = context.generators(1, stream=2), Values()
+    def given(found: Search) -> tuple[Rewrite, Rewrite]:
+        fixed = hold_fixed(model, found.values)
+        return fixed, eliminate(fixed.model, [name for name in names if name not in rest])
+
+    def sampled(found: Search) -> tuple[Values, list[Problem]]:
+        return _sampled(given(found)[1].model, count, _starting(model, context, rest))
+
+    (rng,), values, trace = context.generators(1, stream=2), Values(), found.trace_group(model)
     if best and best.integration == "exact":
         values = _normal_draws(best, count, rng)
     elif best:
-        drawn, doubts = _sampled(given.model, count, _starting(model, context, rest))
+        found, drawn, doubts, checks = _checked(best, sampled, request.nodes is None)
         kept = np.linspace(0, len(drawn[rest[0]]) - 1, count).astype(int)
         values = {name: value[kept] for name, value in drawn.items()}
-        attrs["nodes"] = best.objective.nodes
+        attrs |= {"nodes": best.objective.nodes, **checks}
         problems += doubts
-        if not found.faults:
-            attrs["laplace_error"], doubts = _approximation_check(best, drawn)
-            problems += doubts
-    values = fixed.restore(given.restore(values, count, rng), count, rng)
+    fixed, summed = given(found)
+    values = fixed.restore(summed.restore(values, count, rng), count, rng)
 
-    is_rough = "laplace" in integration.values()
+    note = f"{rest} were integrated out by Laplace's method, not exactly"
+    if attrs.get("corrections"):
+        note += "; draws then moved the estimate to the exact maximum"
     return Draws(
         {name: value[None] for name, value in values.items()},
         attrs=attrs,
-        notes=[f"{rest} were integrated out by Laplace's method, not exactly"] * is_rough,
+        notes=[note] * ("laplace" in integration.values()),
         problems=problems,
-        groups={
-            "optimization": found.trace_group(model),
-            "standard_errors": standard_errors(found, model),
-        },
+        groups={"optimization": trace, "standard_errors": standard_errors(found, model)},
     )
 
 
@@ -172,27 +174,39 @@ def _sampling_problems(chains: Draws, names: list[str]) -> Iterator[Problem]:
             yield Problem(name, "the chains that drew it did not mix", remedy)
 
 
-def _approximation_check(best: Maximum, drawn: Values) -> tuple[float, list[Problem]]:
-    """How many standard errors away the exact mode is, and a problem if that is surely many."""
-    found, joint = best.search, best.objective.joint
-    at, count = found.best.curvature, len(next(iter(drawn.values())))
-    assert at is not None
-    held = {name: np.repeat(value[None], count, 0) for name, value in found.values.items()}
-    scores = np.array(
-        [joint.expand(x)[1][: joint.outer].copy() for x in joint.points(drawn | held)]
-    )
-    steps = scores @ at.root @ at.root.T
-    steps /= np.linalg.norm(at.root, axis=1)
-    batches = np.array([batch.mean(0) for batch in np.array_split(steps, 10 * _CHAINS)])
-    shift, noise = np.abs(batches.mean(0)), batches.std(0, ddof=1) / np.sqrt(len(batches))
-    worst = (shift - 3 * noise).argmax()
-    if shift[worst] - 3 * noise[worst] < _MOST_SHIFT:
-        return float(shift.max()), []
+def _checked(
+    best: Maximum, sampled: Callable[[Search], tuple[Values, list[Problem]]], may_correct: bool
+) -> tuple[Search, Values, list[Problem], dict[str, float]]:
+    """The estimate, draws of the effects given it, their problems, and what was measured."""
+    drawn, doubts = sampled(best.search)
+    if best.search.faults:
+        return best.search, drawn, doubts, {}
+    gap, corrections = Gap.of(best, drawn), 0
+    while may_correct and gap.sure_shifts.max() > _SHIFT_SOUGHT:
+        better = corrected(best, gap)
+        if better.search.faults or corrections == _MOST_CORRECTIONS:
+            if gap.sure_shifts.max() < _MOST_SHIFT:
+                break
+            name, cause, remedy, _ = _poor_approximation(best, gap)
+            raise InferenceError(f"For {name!r}, {cause}, and draws do not lead there. {remedy}.")
+        best, corrections = better, corrections + 1
+        drawn, doubts = sampled(best.search)
+        gap = Gap.of(best, drawn)
+    if gap.sure_shifts.max() > _MOST_SHIFT:
+        doubts.append(_poor_approximation(best, gap))
+    checks = {
+        "objective": float(best.objective.value(best.search.best.x[None])[0]),
+        "laplace_error": float(gap.shifts.max()),
+        "corrections": corrections,
+    }
+    return best.search, drawn, doubts, checks
+
+
+def _poor_approximation(best: Maximum, gap: Gap) -> Problem:
     method = "Laplace's method" if best.integration == "laplace" else "quadrature"
+    worst = gap.sure_shifts.argmax()
     cause = (
         f"{method} is poor here: the exact marginal likelihood's maximum is about "
-        f"{shift[worst]:.1f} standard errors away"
+        f"{gap.shifts[worst]:.1f} standard errors away"
     )
-    return float(shift.max()), [
-        Problem(found.space.labels[worst], cause, "Use NUTS on the whole model")
-    ]
+    return Problem(best.search.space.labels[worst], cause, "Use NUTS on the whole model")
