@@ -14,7 +14,9 @@ from support.numerics import MOST_STANDARD_ERRORS, assert_moments, build, standa
 from support.shared import ROOT, reference_table
 from unibayes import dist
 from unibayes import math as m
+from unibayes.passes.rewrite import Rewrite
 from unibayes_native.mcmc import driver, gibbs
+from unibayes_native.mcmc.learnt_shapes import collapsed
 from unibayes_native.mcmc.proposals import UserProposal
 
 pytestmark = pytest.mark.filterwarnings("ignore::unibayes.DiagnosisWarning")
@@ -78,9 +80,34 @@ def test_a_proposal_that_cuts_off_the_posterior_is_refused(prior, proposal):
         run_with(prior, proposal)
 
 
+def keep_the_sign(x):
+    side = np.where(x > 0, np.inf, 0)
+    return dist.Truncated(dist.Normal(x, 1), lower=np.where(x > 0, 0, -np.inf), upper=side)
+
+
 @pytest.mark.parametrize(
     ("prior", "proposal"),
     [
+        (dist.Normal(1, 1), keep_the_sign),
+        (dist.Normal([9, 1], 1), lambda x: dist.Uniform(x - abs(x) / 2, x + abs(x) / 2)),
+        (dist.Uniform(0, 3), lambda x: dist.Uniform(np.floor(x), np.floor(x) + 1)),
+        (
+            dist.Binomial(3, 1 / 3),
+            lambda x: dist.Categorical((np.arange(4) % 2 == x[:, None] % 2) / 2),
+        ),
+    ],
+    ids=["sign", "sign in short steps", "whole part", "parity"],
+)
+def test_a_proposal_that_keeps_to_the_part_it_starts_in_is_refused(prior, proposal):
+    with pytest.raises(ub.ModelError, match="proposal for 'x' has no way from"):
+        run_with(prior, proposal)
+
+
+@pytest.mark.parametrize(
+    ("prior", "proposal"),
+    [
+        (dist.Gamma(0.5, rate=1), lambda x: dist.Uniform(x / 2, 2 * x)),
+        (dist.Normal(0, 1), lambda x: dist.Uniform(-x - 0.5, -x + 0.5)),
         (dist.Normal(4, 1), dist.HalfNormal(5)),
         (dist.Beta(1, 1), dist.Uniform(0, 1)),
         (dist.Binomial(4, 0.5), dist.DiscreteUniform(0, 4)),
@@ -204,12 +231,59 @@ def test_rounding_does_not_bias_a_learnt_shape():
 )
 def test_exact_draws_are_given_up_only_under_a_small_learnt_shape(prior, is_rounded, monkeypatch):
     model = build(lambda: ub.latent("x", prior(ub.latent("a", dist.Uniform(1e-3, 3e-3)))))
+    monkeypatch.setattr(gibbs, "collapsed", lambda model: Rewrite(model, model))
     fit = ub.infer(model, "gibbs", seed=1, chains=1)
-    assert json.loads(fit.posterior.attrs["steps"])["x"] == ("nuts" if is_rounded else "conjugate")
-    # If the pilot run misses the rounding, the fit reports it.
-    monkeypatch.setattr(gibbs, "near_an_edge", lambda *_: frozenset())
-    problems = ub.diagnose(ub.infer(model, "gibbs", seed=1, chains=1)).problems
-    assert any("float64" in x.cause for x in problems) == is_rounded
+    assert steps_of(fit)["x"] == ("nuts" if is_rounded else "conjugate")
+    # If the pilot run misses the rounding, the chains begin again.
+    monkeypatch.setattr(gibbs, "_too_near_an_edge", lambda *_: frozenset())
+    assert steps_of(ub.infer(model, "gibbs", seed=1, chains=1)) == steps_of(fit)
+
+
+@ub.model
+def rare_events(y):
+    a = ub.latent("a", dist.Exponential(rate=1))
+    ub.observe("y", dist.Poisson(ub.latent("rate", dist.Gamma(a, rate=1), shape=len(y))), y)
+
+
+def test_a_learnt_shape_so_small_that_most_rates_underflow():
+    y, a = np.r_[3, np.zeros(499)], np.linspace(1e-6, 0.1, 2000)
+    fit = ub.infer(rare_events(y), "gibbs", seed=1, draws=500)
+    weights = np.exp(-a) * stats.nbinom.pmf(3, a, 0.5) * 0.5 ** (499 * a)
+    mean = np.average(a, weights=weights)
+    assert_moments(fit.posterior["a"], mean, np.sqrt(np.average((a - mean) ** 2, weights=weights)))
+    assert_moments(fit.posterior["rate"][..., 0], (3 + mean) / 2)
+
+
+def test_an_indicator_that_chooses_a_small_shape():
+    def model():
+        a = m.where(ub.latent("z", dist.Bernoulli(0.5)), 1e-3, 2e-3)
+        ub.observe("y", dist.Poisson(ub.latent("rate", dist.Gamma(a, rate=1), shape=3)), [2, 0, 0])
+
+    odds = stats.nbinom.pmf([[2], [0], [0]], [1e-3, 2e-3], 0.5).prod(0)
+    assert_moments(ub.infer(build(model), seed=1).posterior["z"], odds[0] / odds.sum())
+
+
+def test_rates_stay_in_the_sweep_where_they_would_tie_labels_together():
+    def model():
+        rate = ub.latent("rate", dist.Gamma(ub.latent("a", dist.Gamma(9, rate=3)), rate=1), shape=2)
+        z = ub.latent("z", dist.Bernoulli(0.5), shape=30)
+        ub.observe("y", dist.Poisson(rate[z]), np.arange(30) % 7)
+
+    whole = build(model)
+    assert collapsed(whole).model is whole
+
+
+def test_a_checkpoint_of_a_collapsed_run_goes_on_and_so_does_one_of_the_whole(
+    tmp_path, monkeypatch
+):
+    model, call = rare_events([3, 5, 9]), {"method": "gibbs", "seed": 1, "tune": 50, "chains": 2}
+    first = {"new": ub.infer(model, **call, draws=20, checkpoint=tmp_path / "new")}
+    with monkeypatch.context() as patch:
+        patch.setattr(gibbs, "_collapsed", lambda model, _: Rewrite(model, model))
+        first["old"] = ub.infer(model, **call, draws=20, checkpoint=tmp_path / "old")
+    for name, fit in first.items():
+        longer = ub.infer(model, **call, draws=40, checkpoint=tmp_path / name)
+        np.testing.assert_array_equal(longer.posterior["rate"][:, :20], fit.posterior["rate"])
 
 
 def test_empty_latents_are_no_obstacle():
@@ -294,7 +368,7 @@ def test_the_pumps():
         ub.observe("y", dist.Poisson(theta * table.time), table.failures)
 
     fit = ub.infer(build(model), "gibbs", seed=1, draws=10_000)
-    assert steps_of(fit) == {"a": "nuts", "b": "conjugate", "theta": "conjugate"}
+    assert steps_of(fit) == {"a": "nuts", "b": "nuts", "theta": "conjugate"}
     assert_moments(fit.posterior["a"], 0.697169, 0.270775)
     assert_moments(fit.posterior["b"], 0.926807, 0.542821)
     assert_moments(fit.posterior["theta"][..., [0, 9]], [0.059818, 1.989835])

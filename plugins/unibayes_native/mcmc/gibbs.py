@@ -2,6 +2,7 @@
 
 A sweep draws the conjugate and the finite discrete latents from their full conditionals, moves any
 other discrete latent by a random walk, and then moves all that is left by one transition of NUTS.
+Conjugate latents under a learnt shape are integrated out of the sweep, and drawn afterwards.
 """
 
 import dataclasses
@@ -13,26 +14,73 @@ from unibayes.cache import per_model
 from unibayes.engine import Context, Draws
 from unibayes.engine.requests import NUTS, Gibbs
 from unibayes.language import Model
+from unibayes.passes.rewrite import Rewrite
 from unibayes_native.compiler import Program
 from unibayes_native.loops.entry import entry
 from unibayes_native.loops.intrinsics import run_program
 from unibayes_native.mcmc.discrete_steps import Density, Jumps, jump_each, log_density
 from unibayes_native.mcmc.driver import sample
 from unibayes_native.mcmc.full_conditionals import Update, exact_updates, steps_of
+from unibayes_native.mcmc.learnt_shapes import collapsed, near_an_edge, with_learnt_shapes
 from unibayes_native.mcmc.metric import Metric
 from unibayes_native.mcmc.nuts import NutsChain
-from unibayes_native.mcmc.rounding import learnt_shapes, near_an_edge, rounding_problems
 from unibayes_native.mcmc.step_size import adapt_step, has_settled, jittered_step
 from unibayes_native.mcmc.tree import Workspace, copy, transition
 from unibayes_native.target import Target, target_of
 
 _PILOT = Gibbs(chains=1, tune=100, draws=100)
+_MOST_NEAR_AN_EDGE = 0.01
+_DRAWING_BACK_STREAM = 11
 
 
 def run(model: Model, request: Gibbs, context: Context) -> Draws:
-    draws = _sample(model, request, context, _too_near_an_edge(model, context))
-    problems = list(rounding_problems(model, draws))
-    return dataclasses.replace(draws, problems=problems)
+    smaller = _collapsed(model, context)
+    if smaller.model is model:
+        return _sample_unrounded(model, request, context)
+    kept = {latent.name for latent in smaller.model.latents}
+    init = {name: x for name, x in (context.init or {}).items() if model.latent(name).name in kept}
+    starts = context.starts and {name: x for name, x in context.starts.items() if name in kept}
+    context = dataclasses.replace(context, init=init, starts=starts)
+    return _drawn_back(smaller, _sample_unrounded(smaller.model, request, context), context)
+
+
+def _collapsed(model: Model, context: Context) -> Rewrite:
+    """A checkpoint that was begun on the whole model goes on there."""
+    if (checkpoint := context.checkpoint) is not None:
+        if checkpoint.origin is not None and "collapsed" not in checkpoint.origin:
+            return Rewrite(model, model)
+        checkpoint.plan["collapsed"] = np.array(True)
+    return collapsed(model)
+
+
+def _drawn_back(smaller: Rewrite, draws: Draws, context: Context) -> Draws:
+    count, length = draws.stats["lp"].shape
+    chains = [
+        smaller.restore({name: x[i] for name, x in draws.values.items()}, length, rng)
+        for i, rng in enumerate(context.generators(count, stream=_DRAWING_BACK_STREAM))
+    ]
+    values = {name: np.stack([chain[name] for chain in chains]) for name in chains[0]}
+    steps = dict.fromkeys(values, "conjugate") | draws.attrs["steps"]
+    notes = [
+        f"{name!r} was integrated out, and then drawn exactly given the rest"
+        for name in values
+        if name not in draws.values
+    ]
+    stats = {name: column for name, column in draws.stats.items() if name != "lp"}
+    return dataclasses.replace(
+        draws, values=values, stats=stats, attrs={"steps": steps}, notes=[*draws.notes, *notes]
+    )
+
+
+def _sample_unrounded(model: Model, request: Gibbs, context: Context) -> Draws:
+    """Where the chains meet rounding that the pilot did not, they begin again."""
+    inexact = _too_near_an_edge(model, context)
+    draws = _sample(model, request, context, inexact)
+    while not draws.interrupted and (more := near_an_edge(model, draws, _MOST_NEAR_AN_EDGE)):
+        inexact |= more
+        afresh = dataclasses.replace(context, checkpoint=None, paused=None)
+        draws = _sample(model, request, afresh, inexact)
+    return draws
 
 
 def _sample(model: Model, request: Gibbs, context: Context, inexact: frozenset[str]) -> Draws:
@@ -47,7 +95,7 @@ def _too_near_an_edge(model: Model, context: Context) -> frozenset[str]:
     checkpoint = context.checkpoint
     if checkpoint is not None and checkpoint.origin is not None:
         return frozenset(map(str, checkpoint.origin.get("inexact", ())))
-    if not learnt_shapes(model, _plan(model, frozenset()).steps):
+    if not with_learnt_shapes(model, _plan(model, frozenset()).steps):
         return frozenset()
     starts = context.starts and {name: x[:1] for name, x in context.starts.items()}
     pilot = Context(context.seed, init=context.init, starts=starts)

@@ -25,7 +25,8 @@ from unibayes_native.mcmc.discrete_steps import (
     try_element,
 )
 from unibayes_native.mcmc.driver import sample
-from unibayes_native.mcmc.proposals import UserProposal, proposed_latents, require_reach
+from unibayes_native.mcmc.proposals import UserProposal, proposed_latents
+from unibayes_native.mcmc.reach import require_reach
 from unibayes_native.mcmc.windows import SHARE_OF_HISTORY, metric_updates
 from unibayes_native.target import Target
 

@@ -1,6 +1,5 @@
 """The user's own Metropolis-Hastings proposal. It is Python, so it is not compiled."""
 
-import contextlib
 from collections.abc import Mapping
 from typing import Any
 
@@ -9,17 +8,13 @@ import numpy as np
 from unibayes import dist, graph
 from unibayes.algorithms.weighting.proposals import bounds_of
 from unibayes.density import Starts
-from unibayes.engine import Context, Draws
+from unibayes.engine import Context
 from unibayes.engine.requests import Metropolis
 from unibayes.errors import ModelError
 from unibayes.language import Model
 from unibayes_native.target import Target
 
 Laws = Mapping[str, dist.Distribution]
-
-_PROBES = 500
-_FARTHEST_BELOW = 5.0
-_MOST_UNREACHED = 0.01
 
 
 def proposed_latents(model: Model, request: Metropolis, context: Context) -> list[str]:
@@ -50,41 +45,6 @@ def proposed_latents(model: Model, request: Metropolis, context: Context) -> lis
                 f"{latent.prior.support}. Give a proposal with the latent's support."
             )
     return list(laws)
-
-
-def require_reach(model: Model, proposal: Any, names: list[str], pilot: Draws) -> None:
-    """Refuse a proposal that cannot reach some of the posterior, as a random walk has found it.
-
-    A value is in reach if the proposal gives it a density from any one of the walk's states.
-    """
-    lp = pilot.stats["lp"]
-    # A chain that is still on its way says nothing of the posterior.
-    has_arrived = lp.mean(1) >= lp.mean(1).max() - _FARTHEST_BELOW * np.sqrt(1 + lp.var(1).min())
-    rows = np.linspace(0, lp[has_arrived].size - 1, _PROBES).astype(int)
-    states = {k: np.concatenate(x[has_arrived])[rows] for k, x in pilot.values.items()}
-    unreached: dict[str, Any] = dict.fromkeys(names, True)
-    for row in range(_PROBES if callable(proposal) else 1):
-        # A function may fail at a state that it could never have proposed.
-        with (
-            contextlib.suppress(ValueError, ArithmeticError, LookupError),
-            np.errstate(all="ignore"),
-        ):
-            now = {name: x[row].copy() for name, x in states.items()}
-            laws = proposal(now) if callable(proposal) else proposal
-            for name in names:
-                unreached[name] &= ~(laws[name].log_prob(states[name]) > -np.inf)
-        if not any(np.any(x) for x in unreached.values()):
-            return
-    for name, is_unreached in unreached.items():
-        shares = np.mean(is_unreached, 0) if np.ndim(is_unreached) else np.zeros(())
-        if shares.max() > _MOST_UNREACHED:
-            element = np.unravel_index(shares.argmax(), shares.shape)
-            missed = states[name][:, *element][is_unreached[:, *element]]
-            raise ModelError(
-                f"The proposal for {name!r} cannot reach about {shares.max():.0%} of its "
-                f"posterior, such as the value {np.round(missed[len(missed) // 2], 4)}. Give one "
-                f"that covers {model.latent(name).prior.support}, or bound the prior too."
-            )
 
 
 class UserProposal:
