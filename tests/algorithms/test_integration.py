@@ -219,9 +219,9 @@ def test_a_proposal_may_have_a_gap_only_where_the_integrand_is_zero():
 
 
 @pytest.mark.parametrize("far", [12, 30, 100])
-def test_a_mode_that_no_draw_came_near_is_noticed(far):
+def test_a_mode_that_no_draw_came_near_is_refused(far):
     def two_modes(x):
         return np.logaddexp(-(x**2) / 2, -((x - far) ** 2) / 2)
 
-    found = ub.integrate(lambda x: x, log_density=two_modes, proposal=dist.Normal(0, 1.5), seed=1)
-    assert not found.reliable
+    with pytest.raises(ub.InferenceError, match="far from every draw"):
+        ub.integrate(lambda x: x, log_density=two_modes, proposal=dist.Normal(0, 1.5), seed=1)

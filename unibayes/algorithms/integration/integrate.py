@@ -136,8 +136,8 @@ def integrate(
             replace(measure, log_density=_log_size(function, log, box)).require_reach(x, rng)
         groups = _SCRAMBLINGS if method == "sobol" else draws
         found = _average(function, log, measure, x, log_weights, groups, method)
-        if found.reliable and log_density is not None and (notes := measure.doubts(x, rng)):
-            return replace(found, reliable=False, notes=notes)
+        if found.reliable and log_density is not None:
+            measure.require_drawn(x, rng)
         return found
 
 

@@ -14,7 +14,7 @@ from unibayes.algorithms.weighting.proposals import (
 )
 from unibayes.dist import Distribution, Uniform
 from unibayes.dist.supports import Interval, Support
-from unibayes.errors import ModelError, UnsupportedError
+from unibayes.errors import InferenceError, ModelError, UnsupportedError
 from unibayes.graph import Shape, as_shape
 from unibayes.numerics.weights import log_mean
 
@@ -142,11 +142,14 @@ class Measure:
                 "support: a log must be -inf there."
             )
 
-    def doubts(self, x: np.ndarray, rng: np.random.Generator) -> tuple[str, ...]:
-        """A note if there is mass, such as another mode's, where the source drew nothing."""
+    def require_drawn(self, x: np.ndarray, rng: np.random.Generator) -> None:
+        """Refuse a source that drew nothing near some of the mass, such as another mode's."""
         share, point = self._mass_below(_totals(self.source.log_prob(x)).min() - 1, x, rng)
-        note = f"The density has mass at {point}, far from every draw. Give a wider `proposal`."
-        return (note,) * bool(share > _MOST_UNDRAWN)
+        if share > _MOST_UNDRAWN:
+            raise InferenceError(
+                f"The density has mass at {point}, far from every draw of {self.source!r}. Give a "
+                "wider `proposal`."
+            )
 
     def _mass_below(
         self, level: float, x: np.ndarray, rng: np.random.Generator
