@@ -1,5 +1,6 @@
 """Find the installed plugins, through the entry-point group "unibayes"."""
 
+import contextlib
 import importlib.metadata
 import threading
 import warnings
@@ -33,6 +34,8 @@ class Offers(Generic[T]):
 
     noun: ClassVar[str]
     hook: ClassVar[str]
+    shipped: ClassVar[str | None] = None
+    """The one that ships with the core. To use it, no other plugin has to be found or imported."""
 
     def __init__(self) -> None:
         self._manager = pluggy.PluginManager("unibayes")
@@ -60,7 +63,8 @@ class Offers(Generic[T]):
                 self._offers.setdefault(offer.name, []).append((origin, offer))
 
     def get(self, name: str) -> T:
-        self._load()
+        if name != self.shipped or not self._load_shipped():
+            self._load()
         if name not in self._offers:
             if name in self._failures:
                 raise UnsupportedError(self._failures[name])
@@ -100,13 +104,22 @@ class Offers(Generic[T]):
             self._is_loaded = True  # Already, since a plugin may ask for an offer as it loads.
             try:
                 for entry in importlib.metadata.entry_points(group="unibayes"):
-                    if (entry.name, entry.value) not in self._tried:
-                        self._load_entry(entry)
+                    self._load_entry(entry)
             except BaseException:  # Ctrl-C, or a warning made an error. The next call goes on.
                 self._is_loaded = False
                 raise
 
+    def _load_shipped(self) -> bool:
+        with self._lock, contextlib.suppress(importlib.metadata.PackageNotFoundError):
+            if self.shipped not in self._offers:
+                own = importlib.metadata.distribution("unibayes").entry_points
+                for entry in own.select(group="unibayes", name=self.shipped):
+                    self._load_entry(entry)
+        return self.shipped in self._offers
+
     def _load_entry(self, entry: importlib.metadata.EntryPoint) -> None:
+        if (entry.name, entry.value) in self._tried:
+            return
         message = None
         try:
             self.register(entry.load(), entry.value)

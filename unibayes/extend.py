@@ -1,9 +1,8 @@
 """All that a plugin needs, beside the names of `unibayes` itself. See docs/plugins.md."""
 
-import importlib
-from typing import TYPE_CHECKING, Any
-
 from unibayes import dist, graph, importing, math
+from unibayes.algorithms.abc.diagnosis import faults_of_tolerance
+from unibayes.algorithms.abc.sampler import Approximation, why_no_abc
 from unibayes.algorithms.density_methods import density_methods
 from unibayes.algorithms.weighting.priors import why_prior_cannot_start
 from unibayes.algorithms.weighting.smc_runs import draws_of_runs
@@ -42,17 +41,6 @@ from unibayes.language import Deterministic, Factor, Latent, Model, Outcome
 from unibayes.language.importers import Importer
 from unibayes.passes.reparameterize import reparameterize
 from unibayes.results import Problem, version
-
-if TYPE_CHECKING:
-    from unibayes.algorithms.abc.diagnosis import faults_of_tolerance
-    from unibayes.algorithms.abc.sampler import Approximation, why_no_abc
-
-# Every plugin is loaded before the first fit, which should not wait for these.
-_IMPORTED_ON_USE = {
-    "Approximation": "unibayes.algorithms.abc.sampler",
-    "faults_of_tolerance": "unibayes.algorithms.abc.diagnosis",
-    "why_no_abc": "unibayes.algorithms.abc.sampler",
-}
 
 __all__ = [
     "ABC",
@@ -110,9 +98,3 @@ __all__ = [
     "why_no_abc",
     "why_prior_cannot_start",
 ]
-
-
-def __getattr__(name: str) -> Any:
-    if name not in _IMPORTED_ON_USE:
-        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return getattr(importlib.import_module(_IMPORTED_ON_USE[name]), name)

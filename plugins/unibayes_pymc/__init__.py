@@ -26,6 +26,7 @@ from unibayes.extend import (
     refuse_fixed_totals,
     refuse_without_gradients,
     version,
+    why_no_abc,
     why_prior_cannot_start,
 )
 
@@ -45,8 +46,6 @@ def _refuse_smc(model: Model, request: SMC) -> str | None:
 
 
 def _refuse_abc(model: Model, request: ABC) -> str | None:
-    from unibayes.extend import why_no_abc
-
     if request.algorithm != "smc" or request.max_simulations is not None:
         return "it has only SMC-ABC, with no limit on the simulations"
     if request.epsilon == 0:

@@ -104,6 +104,14 @@ def install_first(register, monkeypatch, tmp_path):
     sys.modules.pop("broken_plugin", None)
 
 
+def test_a_native_fit_loads_no_other_plugin(install_first):
+    install_first("from unibayes_native import unibayes_backends")
+    ub.infer(standard(), "map")
+    assert "broken_plugin" not in sys.modules
+    with pytest.raises(ub.UnibayesError, match="both offer the back end 'native'"):
+        ub.backends()
+
+
 @pytest.mark.parametrize(
     ("source", "cause"),
     [

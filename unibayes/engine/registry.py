@@ -18,7 +18,7 @@ class BackendInfo:
 
 
 class Registry(Offers[Backend]):
-    noun, hook = "back end", "unibayes_backends"
+    noun, hook, shipped = "back end", "unibayes_backends", "native"
 
     @hookspec
     def unibayes_backends(self) -> Sequence[Backend | Unavailable]:

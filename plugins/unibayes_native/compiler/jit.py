@@ -2,8 +2,8 @@
 
 import ctypes
 import functools
+import pkgutil
 from collections.abc import Mapping
-from pathlib import Path
 
 import llvmlite
 import llvmlite.binding as llvm
@@ -15,7 +15,7 @@ from unibayes_native.compiler.codegen.ir import Module
 _MODULES_KEPT = 128
 # Allocating registers well takes quadratic time. Only a long Python loop gives code past this.
 _MOST_LINES_OPTIMIZED = 25_000
-_SOURCE = Path(__file__).read_bytes()  # It sets LLVM's options, which the code depends on.
+_SOURCE = pkgutil.get_data(__name__, "jit.py")  # It sets LLVM's options.
 _LOCK = lock_across_forks()
 _RUN_MANY = ctypes.CFUNCTYPE(None, *[ctypes.c_void_p] * 3, *[ctypes.c_int64] * 3)
 
@@ -27,7 +27,9 @@ class ObjectCode:
         with _LOCK:
             # An engine needs a module to start from, and would take milliseconds to compile it.
             empty = llvm.parse_assembly("", llvm.create_context())
-            self._engine = llvm.create_mcjit_compiler(empty, _target_machine())
+            self._engine = llvm.create_mcjit_compiler(
+                empty, _target().create_target_machine(jit=True)
+            )
             self._engine.remove_module(empty)
             self._engine.add_object_file(llvm.ObjectFileRef.from_data(code))
             self._engine.finalize_object()
@@ -69,8 +71,7 @@ def object_code(source: Module) -> bytes:
 def host() -> tuple[str, ...]:
     """All that machine code depends on, besides its source."""
     with _LOCK:
-        processor = llvm.get_host_cpu_name(), llvm.get_host_cpu_features().flatten()
-        return llvmlite.__version__, llvm.get_process_triple(), *processor
+        return llvmlite.__version__, llvm.get_process_triple(), *_processor()
 
 
 def add_symbols(symbols: Mapping[str, int]) -> None:
@@ -86,14 +87,19 @@ def _parsed(text: str, machine: llvm.TargetMachine) -> llvm.ModuleRef:
 
 
 def _target_machine(is_optimizing: bool = True) -> llvm.TargetMachine:
+    name, features = _processor()
+    return _target().create_target_machine(name, features, opt=2 if is_optimizing else 0, jit=True)
+
+
+def _target() -> llvm.Target:
     llvm.initialize_native_target()
     llvm.initialize_native_asmprinter()
-    return llvm.Target.from_triple(llvm.get_process_triple()).create_target_machine(
-        cpu=llvm.get_host_cpu_name(),
-        features=llvm.get_host_cpu_features().flatten(),
-        opt=2 if is_optimizing else 0,
-        jit=True,
-    )
+    return llvm.Target.from_triple(llvm.get_process_triple())
+
+
+@functools.cache
+def _processor() -> tuple[str, str]:
+    return llvm.get_host_cpu_name(), llvm.get_host_cpu_features().flatten()
 
 
 _from_text = functools.lru_cache(maxsize=_MODULES_KEPT)(MachineCode)
