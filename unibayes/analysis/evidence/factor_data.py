@@ -33,7 +33,7 @@ class FactorData:
 
     @classmethod
     def of(cls, model: Model) -> Self:
-        arguments = model.call.arguments if model.call else {}
+        arguments = (model.call.given or columns_of(model.call.captured)) if model.call else {}
         nodes = graph.topological([x.value for x in model.factors if x.likelihood])
         read = _digests(x.detail.array for x in nodes if x.op == "constant")
         given = _digests(map(values_of, columns_of(arguments).values()))
