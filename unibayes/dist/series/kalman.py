@@ -86,7 +86,7 @@ class StateSpace(NamedTuple):
             transition, factor, loading, variance, is_seen = rows
             cov = predicted(carries[0], transition, factor, apply)
             following, gain, total = corrected(cov, loading, variance, is_seen)
-            return [following], [cov, gain, total]
+            return [m.where(np.tri(cov.shape[-1]), following, following.mT)], [cov, gain, total]
 
         entries, apply = self._transitions()
         rows = [entries, self.factor, self.loading, self.variance, self.is_seen]
@@ -117,8 +117,8 @@ def predicted(
     cov: Expr, transition: Expr, factor: Expr, apply: Callable[[Expr, Expr], Expr] = graph.matmul
 ) -> Expr:
     """The covariance of the next state. Rounding would let it drift from symmetry."""
-    moved = apply(transition, apply(transition, cov).mT)
-    return 0.5 * (moved + moved.mT) + factor @ factor.mT
+    moved = apply(transition, apply(transition, cov).mT) + factor @ factor.mT
+    return m.where(np.tri(cov.shape[-1]), moved, moved.mT)
 
 
 def corrected(cov: Expr, loading: Expr, variance: Expr, is_seen: Expr) -> tuple[Expr, Expr, Expr]:

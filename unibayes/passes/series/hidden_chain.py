@@ -40,6 +40,7 @@ from unibayes.passes.series.state_layout import gathered
 Exprs = list[Expr]
 _MOST_LAGS = 12
 _MOST_COMBINATIONS = 2**13
+_LEAST_CHANCE = 1e-90  # A product of three must not underflow.
 
 
 class HiddenChain:
@@ -153,7 +154,7 @@ class HiddenChain:
     def _transitions(self, model: Model) -> tuple[Expr, Expr] | None:
         """Each group's first log probabilities and its transition matrix, if that has no zeros."""
         (latent,), count = self.latents, len(self._values)
-        if not _is_homogeneous(latent.prior):
+        if not (_is_homogeneous(latent.prior) and latent.prior._is_normalized):
             return None
         pair = graph.variable("pair", (2, *latent.shape[1:]))
         prior = latent.prior._with({"_length": 2})
@@ -166,9 +167,10 @@ class HiddenChain:
         table = at_each_option(given, np.array(list(itertools.product(self._values, repeat=2))))
         (table,) = folded(graph.transpose(table.reshape(count, count, 2, -1), (2, 3, 0, 1)))
         inside = _inside(model, table[1])
-        if inside is None or not np.isfinite(inside).all():
+        if inside is None or not (inside > math.log(_LEAST_CHANCE)).all():
             return None
-        return table[0, :, :, 0], m.exp(table[1])
+        chances = m.exp(table[1])
+        return table[0, :, :, 0], chances / chances.sum(-1, keepdims=True)
 
 
 def _is_homogeneous(prior: Any) -> bool:
@@ -215,24 +217,30 @@ def _scaled_forward(first: Expr, transitions: Expr, own: Expr) -> tuple[Expr, Ex
     groups, count = first.shape
     own = graph.moveaxis(own.reshape(groups, -1, count), 1, 0)
     is_first = (np.arange(len(own)) == 0)[:, None, None]
-    own = m.where(is_first, own + first, own)
+    own = m.where(is_first, own + (first + math.log(count)), own)
     shift = graph.apply("detach", own.max(2))
 
+    # Any scale gives the same terms. So it needs no derivative, and may come two steps late, when
+    # its division is done.
     def step(carries: Exprs, rows: Exprs) -> tuple[Exprs, Exprs]:
-        joint = carries[0] * rows[0]
-        total = joint.sum(1, keepdims=True)
-        following = (joint[..., None] * transitions).sum(1) / total
-        return [following], [total[:, 0], joint]
+        chances, scale, next_scale = carries
+        joint = chances * (rows[0] * scale[:, None])
+        total, mass = joint.sum(1), chances.sum(1) * scale
+        following = (joint[..., None] * transitions).sum(1)
+        later = graph.apply("detach", 1 / (total * next_scale))
+        return [following, next_scale, later], [total, mass, joint]
 
-    likelihoods = m.exp(own - shift[..., None])
-    _, (totals, joints) = graph.scan(step, [filled(1.0, first.shape)], [likelihoods], len(own))
-    onward = (joints / totals[..., None])[:-1, ..., None] * transitions * likelihoods[1:, :, None]
+    likelihoods, ones = m.exp(own - shift[..., None]), filled(1.0, (groups,))
+    start = [filled(1.0, first.shape) / count, ones, ones]
+    _, (totals, masses, joints) = graph.scan(step, start, [likelihoods], len(own))
+    joints = joints / totals[..., None]
+    onward = joints[:-1, ..., None] * transitions * likelihoods[1:, :, None]
     # A group's first step must draw the last state of the group before it.
     starts = (
         joints[:1, :, None] * graph.concatenate([joints[-1, -1:], joints[-1, :-1]], 0)[..., None]
     )
     weights = graph.moveaxis(graph.concatenate([starts, onward], 0), 0, 1)
-    return (m.log(totals) + shift).T.ravel(), weights.reshape(-1, count, count)
+    return (m.log(totals) - m.log(masses) + shift).T.ravel(), weights.reshape(-1, count, count)
 
 
 def _log_forward(table: Expr, combine: Callable[..., Expr]) -> tuple[Expr, Expr]:

@@ -147,6 +147,8 @@ class StateLayout:
             patterns[1] |= patterns[0] @ patterns[1]
             pending = np.isin(same.columns, same.rows[pending])
 
+        if length > 1:  # Nothing comes before the first step, so it may as well look like the next.
+            transition = graph.concatenate([transition[1:2], transition[1:]], 0)
         loadings = [
             placed(-x.values, self._place(x.columns, self.steps[x.rows]), (length, width))
             for x in self._residuals[:2]

@@ -1,35 +1,40 @@
 """Write out the small arrays in a long scan's step as scalars, as in a filter with a few states.
 
-Buys: the carries stay in registers, and a step is straight-line code with no loops or copies.
+Buys: the carries stay in registers, with one for both halves of a symmetric matrix. What is the
+same at every step is no array, and `recurrences` can take the step apart.
 """
 
-import functools
+from collections import defaultdict
 from collections.abc import Sequence
 
 import numpy as np
 
 from unibayes import graph
 from unibayes.graph import Expr
-from unibayes.graph.evaluate import RULES
-from unibayes_native.compiler.schedule import is_elementwise
+from unibayes_native.compiler.passes.cells import MOVES, Cells, TooVariedError, has_cells
+from unibayes_native.compiler.passes.recurrences import Recurrence
 
 Exprs = list[Expr]
 _FEWEST_STEPS = 17
 _LARGEST_CARRY = 36
 _MOST_OPERATIONS = 4000
-_MOVES = frozenset(["broadcast", "reshape", "transpose", "slice", "pad", "concatenate"])
-_OTHERS = frozenset(["variable", "constant", "sum", "max", "cumsum", "matmul", "take"])
+_MOST_CHOICES = 3
 
 
 def in_scalars(outputs: Sequence[Expr]) -> Exprs:
-    order, new, values = graph.topological(outputs), dict[Expr, Expr](), dict[Expr, Exprs]()
+    order, items = graph.topological(outputs), defaultdict[Expr, Exprs](list)
     for node in order:
-        if node.op == "item" and node.args[0] in values:
-            new[node] = values[node.args[0]][node.detail]
-            continue
+        if node.op == "item":
+            items[node.args[0]].append(node)
+    if not items:
+        return list(outputs)
+    new, columns = dict[Expr, Expr](), dict[Expr, Exprs]()
+    for node in (node for node in order if node not in new):
         new[node] = graph.with_args(node, [new[arg] for arg in node.args])
-        if node.op == "scan" and _is_worth_it(node.detail):
-            values[node] = _written_out(new[node])
+        if node in items and not node.is_known and _is_worth_it(node.detail):
+            parts = _written_out(new[node], [x.detail for x in items[node]], columns)
+            for item, elements in zip(items[node], parts, strict=True):
+                columns[new.setdefault(item, _assembled(elements, item.shape))] = elements
     return [new[node] for node in outputs]
 
 
@@ -38,95 +43,114 @@ def _is_worth_it(loop: graph.Loop) -> bool:
     cost = sum(x.size * (x.args[0].shape[-1] if x.op == "matmul" else 1) for x in body)
     return (
         loop.length >= _FEWEST_STEPS
-        and any(x.shape for x in loop.carries)
         and cost <= _MOST_OPERATIONS
         and all(x.size <= _LARGEST_CARRY for x in loop.inputs)
-        and all(x.size and (is_elementwise(x) or x.op in _MOVES | _OTHERS) for x in body)
+        and all(x.size and has_cells(x) for x in body)
     )
 
 
-def _written_out(node: Expr) -> Exprs:
-    """The values of a scan's items, from a scan over scalars."""
+def _written_out(node: Expr, positions: list[int], columns: dict[Expr, Exprs]) -> list[Exprs]:
+    """The elements of some of a scan's items: scalars, or columns with a value for each step."""
     loop: graph.Loop = node.detail
     init, xs, closed = loop.split(node.args)
-    columns = [x.reshape(len(x), -1)[:, i] for x in xs for i in range(x.size // len(x))]
-    # A column of data that never changes, as in a transition matrix, is one number.
-    known = graph.evaluate([x for x in columns if x.is_known])
-    pairs = zip((x for x in columns if x.is_known), known, strict=True)
-    literals = {x: graph.constant(data[0]) for x, data in pairs if (data == data[0]).all()}
-    moving = [x for x in columns if x not in literals]
+    cells, outside, n = Cells(), dict[Expr, Expr](), len(init)
+    operands = [_elements(x, x.shape) for x in (*init, *closed)]
+    operands[n:n] = [
+        columns[x] if len(columns.get(x, ())) * len(x) == x.size else _elements(x, x.shape[1:])
+        for x in xs
+    ]
 
-    def step(carries: Exprs, rows: Exprs) -> tuple[Exprs, Exprs]:
-        now = literals | dict(zip(moving, rows, strict=True))
-        given = [*carries, *(now[x] for x in columns), *_elements(closed)]
-        cells = dict(zip(loop.inputs, _split(given, loop.inputs), strict=True))
-        for x in graph.topological(loop.updates + loop.outputs, stop=cells):
-            cells[x] = _cells(x, [cells[arg] for arg in x.args])
-        updates, stacked = (
-            [c for x in xs for c in cells[x]] for xs in (loop.updates, loop.stacked)
-        )
-        return updates, stacked
+    def stand_in(x: Expr) -> int:
+        if x.op == "constant" and not x.shape:
+            return cells.number(x)
+        return cells.number(outside.setdefault(x, graph.variable("outside")))
 
-    finals, stacks = graph.scan(step, _elements(init), moving, loop.length, loop.reverse)
-    lasts = zip(_split(finals, loop.carries), loop.carries, strict=True)
-    records = zip(_split(stacks, loop.stacked), loop.stacked, strict=True)
+    firsts = [x for elements in operands[:n] for x in elements]
+    given = [stand_in(x) for elements in operands[n:] for x in elements]
+    carries = [cells.number(graph.variable("carry")) for _ in firsts]
+
+    def step(carries: list[int]) -> tuple[dict[Expr, np.ndarray], list[int]]:
+        values = dict(zip(loop.inputs, _split(carries + given, loop.inputs), strict=True))
+        for x in graph.topological(loop.updates + loop.outputs, stop=values):
+            values[x] = cells.of(x, [values[arg] for arg in x.args])
+        return values, [i for x in loop.updates for i in np.ravel(values[x]).tolist()]
+
+    # Carries that start alike and get the same update are one.
+    (values, updates), twins = step(carries), dict[tuple[int, int], int]()
+    keys = zip(map(stand_in, firsts), updates, strict=True)
+    carries = [twins.setdefault(key, carry) for key, carry in zip(keys, carries, strict=True)]
+    if len(twins) < len(carries):
+        values, updates = step(carries)
+
+    at = cells.nodes.__getitem__
+    wanted = [[*map(at, np.ravel(values[(loop.carries + loop.stacked)[p]]))] for p in positions]
+    lasts, stacks = Recurrence(
+        {at(carry): first for carry, first in zip(carries, firsts, strict=True)},
+        {at(carry): at(update) for carry, update in zip(carries, updates, strict=True)},
+        {inner: x for x, inner in outside.items()},
+        loop.length,
+        loop.reverse,
+    ).solve(
+        [x for p, xs in zip(positions, wanted, strict=True) if p < n for x in xs],
+        [x for p, xs in zip(positions, wanted, strict=True) if p >= n for x in xs],
+    )
     return [
-        *(graph.stack(parts, 0).reshape(x.shape) for parts, x in lasts),
-        *(
-            graph.moveaxis(graph.stack(parts, 0).reshape(*x.shape, -1), -1, 0)
-            for parts, x in records
-        ),
+        [(lasts if p < n else stacks)[x] for x in xs]
+        for p, xs in zip(positions, wanted, strict=True)
     ]
 
 
-def _cells(node: Expr, args: list[Exprs]) -> Exprs:
-    """A node's elements in order, from those of its operands."""
-    if is_elementwise(node):
-        return [Expr(node.op, operands, ()) for operands in zip(*args, strict=True)]
-    if node.op == "constant":
-        return [graph.constant(float(x)) for x in np.ravel(node.detail.array)]
-    pool, places = [graph.constant(0.0)], []
-    for arg, cells in zip(node.args, args, strict=True):
-        places.append(len(pool) + np.arange(arg.size).reshape(arg.shape))
-        pool += cells
-
-    def combined(op: str, positions: np.ndarray) -> Expr:
-        return functools.reduce(functools.partial(graph.apply, op), (pool[i] for i in positions))
-
-    match node.op:
-        case "sum" | "max":
-            rows = np.moveaxis(places[0], node.detail, range(-len(node.detail), 0))
-            op = "add" if node.op == "sum" else "maximum"
-            return [combined(op, row) for row in rows.reshape(node.size, -1)]
-        case "cumsum":
-            rows = np.moveaxis(places[0], node.detail, -1).reshape(-1, node.shape[node.detail])
-            sums = {i: combined("add", row[: k + 1]) for row in rows for k, i in enumerate(row)}
-            return [sums[i] for i in places[0].flat]
-        case "matmul":
-            a, b = np.broadcast_arrays(
-                places[0][..., None, :], places[1].swapaxes(-1, -2)[..., None, :, :]
-            )
-            pairs = np.stack([a, b], -1).reshape(node.size, -1, 2)
-            products = ([combined("multiply", pair) for pair in row] for row in pairs)
-            return [sum(terms[1:], terms[0]) for terms in products]
-        case "take":
-            columns = places[0].reshape(len(places[0]), -1).T
-            return [_chosen([pool[i] for i in column], at) for at in args[1] for column in columns]
-    moved = RULES[node.op](node, *(x[None] for x in places))
-    return [pool[int(i)] for i in moved.flat]
+def _elements(x: Expr, each: graph.Shape) -> Exprs:
+    """A scalar or a column for each position in the last axes, which have the shape `each`."""
+    if x.is_known:
+        (data,) = graph.evaluate([x])
+        table = data.reshape(-1, int(np.prod(each))).T
+        return [graph.constant(a[0] if (a == a[0]).all() else a.copy()) for a in table]
+    whole = [x[(..., *position)] if each else x for position in np.ndindex(each)]
+    try:
+        cells, numbers = _traced(x)
+    except TooVariedError:
+        return whole
+    for i, column in enumerate(numbers.reshape(-1, len(whole)).T):
+        first, *rest = np.unique(column)
+        if len(rest) < _MOST_CHOICES:
+            whole[i] = cells.nodes[first]
+            for other in rest:
+                whole[i] = graph.apply("where", column == other, cells.nodes[other], whole[i])
+    return whole
 
 
-def _chosen(options: Exprs, index: Expr) -> Expr:
-    chosen = options[0]
-    for position, option in enumerate(options[1:], 1):
-        chosen = graph.apply("where", index >= position, option, chosen)
-    return chosen
+def _traced(x: Expr) -> tuple[Cells, np.ndarray]:
+    """The elements of an array that is made from a few numbers, as a filter's matrices are."""
+    cells, values = Cells(_LARGEST_CARRY), dict[Expr, np.ndarray]()
+    order = graph.topological([x])
+    sources = {y for y in order if y.size <= _LARGEST_CARRY and y.op not in {*MOVES, "constant"}}
+    order = graph.topological([x], stop=sources)
+    if not all(has_cells(y) and y.op != "variable" for y in order):
+        raise TooVariedError
+
+    def value(y: Expr) -> np.ndarray:
+        if y not in values and y.op == "constant":
+            values[y] = cells.of(y, [])
+        elif y not in values:
+            numbers = [cells.number(y[i] if i else y) for i in np.ndindex(y.shape)]
+            values[y] = np.reshape(numbers, y.shape).astype(int)
+        return values[y]
+
+    for y in (y for y in order if y.op != "constant"):
+        is_indexed = y.op in ("take", "scatter") and y.args[1].op == "constant"
+        values[y] = cells.of(y, [value(arg) for arg in (y.args[:1] if is_indexed else y.args)])
+    return cells, value(x)
 
 
-def _elements(arrays: Sequence[Expr]) -> Exprs:
-    return [x.ravel()[i] for x in arrays for i in range(x.size)]
+def _assembled(elements: Exprs, shape: graph.Shape) -> Expr:
+    """Each column stays whole in memory, where vector loops can use it."""
+    if len(elements) == 1 or not elements[0].shape:
+        return (graph.stack(elements, 0) if elements[1:] else elements[0]).reshape(shape)
+    planes = graph.stack(elements, 0).reshape(*(n for n in shape[1:] if n != 1), shape[0])
+    return graph.moveaxis(planes, -1, 0).reshape(shape)
 
 
-def _split(cells: Exprs, like: Sequence[Expr]) -> list[Exprs]:
-    ends = np.cumsum([x.size for x in like])
-    return [cells[end - x.size : end] for x, end in zip(like, ends, strict=True)]
+def _split(numbers: list[int], like: Sequence[Expr]) -> list[np.ndarray]:
+    parts = np.split(np.array(numbers, int), np.cumsum([x.size for x in like]))
+    return [part.reshape(x.shape) for part, x in zip(parts, like, strict=False)]

@@ -116,6 +116,14 @@ def take_without_unit_axes(node: Expr, ranges: graph.Ranges) -> Expr | None:
     return None
 
 
+@VIEWS.on("take")
+def take_one_row_once(node: Expr, ranges: graph.Ranges) -> Expr | None:
+    x, index = node.args
+    if index.op == "broadcast" and not index.args[0].shape:
+        return graph.broadcast(graph.take(x, index.args[0]), node.shape)
+    return None
+
+
 @VIEWS.on("sum", "max")
 def reduce_without_unit_axes(node: Expr, ranges: graph.Ranges) -> Expr | None:
     (x,) = node.args
