@@ -150,3 +150,23 @@ def test_many_points_evaluate_as_each_does_alone(seed):
     alone = graph.evaluate(outputs, {x: value[2] for x, value in points.items()})
     for together, one in zip(graph.evaluate_many(outputs, points, 3), alone, strict=True):
         np.testing.assert_allclose(together[2], one, rtol=1e-9, atol=1e-11)
+
+
+def test_many_points_in_chunks_equal_each_alone():
+    scale, shift = graph.variable("scale"), graph.variable("shift", (5,))
+    wide, data = m.exp(graph.broadcast(scale, X.shape)), m.exp(graph.constant(BLOCK))
+    outputs = [
+        wide,
+        wide.sum(1),
+        (wide + shift)[1:, 2],
+        data,
+        m.where(X > 0, data * shift, wide),
+        X,
+    ]
+    rng = np.random.default_rng(1)
+    points = {x: rng.normal(size=(2000, *x.shape)) for x in (X, scale, shift)}
+    values = graph.evaluate_many(outputs, points, 2000)
+    for i in (0, 777, 1999):
+        alone = graph.evaluate(outputs, {x: value[i] for x, value in points.items()})
+        for value, expected in zip(values, alone, strict=True):
+            np.testing.assert_allclose(value[i], expected, rtol=1e-14, strict=True)

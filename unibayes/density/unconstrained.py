@@ -117,7 +117,10 @@ class Unconstrained:
     def evaluate(
         self, outputs: list[Expr], x: np.ndarray, fixed: Values | None = None
     ) -> list[np.ndarray]:
-        """Expressions in the coordinates, at points whose last axis is the flat vector."""
+        """Expressions in the coordinates, at points whose last axis is the flat vector.
+
+        One that is itself a block of coordinates is not copied out of `x`.
+        """
         x = np.asarray(x, dtype=float)
         lead = x.shape[:-1]
         rows = x.reshape(int(np.prod(lead)), self.size)
@@ -126,13 +129,15 @@ class Unconstrained:
                 len(rows), *block.free.shape
             )
             for block in self.blocks
-        } | _as_points(self.fixed, fixed or {}, lead)
-        values = graph.evaluate_many(outputs, points, len(rows))
-        return [value.reshape(lead + value.shape[1:]) for value in values]
+        }
+        rest = [output for output in outputs if output not in points]
+        given = points | _as_points(self.fixed, fixed or {}, lead)
+        values = points | dict(zip(rest, graph.evaluate_many(rest, given, len(rows)), strict=True))
+        return [values[output].reshape(lead + output.shape) for output in outputs]
 
     def constrain(self, x: np.ndarray, fixed: Values | None = None) -> dict[str, np.ndarray]:
         """The free latents at points `x`, which may have leading axes."""
-        values = self.evaluate(self.values, x, fixed)
+        values = self.evaluate(self.values, np.array(x, float), fixed)
         return dict(zip(self.slices, values, strict=True))
 
     def unconstrain(self, values: Values) -> np.ndarray:

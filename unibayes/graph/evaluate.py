@@ -5,24 +5,28 @@ many draws. This is the reference that each back end's lowering is tested agains
 """
 
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from functools import partial
 from typing import Any
 
 import numpy as np
 
+from unibayes.errors import UnsupportedError
 from unibayes.graph.elementwise import ELEMENTWISE, LOGICAL
 from unibayes.graph.expr import Expr, variable
 from unibayes.graph.loops import Loop
 from unibayes.graph.ode import Ode
 from unibayes.graph.shapes import as_slice
-from unibayes.graph.traverse import interpret, substitute, topological
+from unibayes.graph.traverse import depends_on, interpret, substitute, topological
 
 Array = np.ndarray
 Evaluator = Callable[[Mapping[Expr, Array], int], list[Array]]
 Compiler = Callable[[Sequence[Expr], Sequence[Expr]], Callable[[Array], Array]]
-_ELEMENTS_PER_CHUNK = 2**18
+Step = tuple[int, Callable[..., Any], Expr, list[int], list[int]]
+"""Where a value goes, its rule, its node, where its operands are, and which are then done with."""
+_USUAL_ELEMENTS, _MOST_ELEMENTS = 2**14, 2**18
+_FEWEST_POINTS = 32  # A matrix of data is read once for all of them.
 _MOST_LOOP_OPERATIONS = 100_000  # NumPy takes about as long over these as compiling does.
 _ELEMENTS_PER_OPERATION = 500  # So many cost as much as calling NumPy at all.
 _USUAL_ATTEMPTS = 10  # For each time of an ODE.
@@ -49,10 +53,7 @@ def evaluate_many(outputs: Sequence[Expr], points: Mapping[Expr, Array], count: 
 def evaluator(outputs: Sequence[Expr], inputs: Sequence[Expr], count: int) -> Evaluator:
     """`evaluate_many` as a function of the points, of which there will be `count` in all."""
     order = topological(outputs, stop=set(inputs))
-    widest = max((node.size for node in order if node.op != "constant"), default=1)
-    chunk = max(1, _ELEMENTS_PER_CHUNK // max(widest, 1))
-    if any(node.op in ("scan", "odeint") for node in order):
-        chunk *= 16  # A loop pays Python's overhead at each step of each chunk.
+    chunk = _points_per_chunk(order)
     by_numpy = partial(_in_chunks, outputs, order, chunk)
     # Both the steps and the chunks grow with a series, so NumPy's time would be quadratic.
     is_long = _loop_operations(order, -(-count // chunk), count) > _MOST_LOOP_OPERATIONS
@@ -86,20 +87,78 @@ def _loop_operations(order: list[Expr], chunks: int, count: int) -> float:
     return total
 
 
+def _points_per_chunk(order: list[Expr]) -> int:
+    """So few that the usual value stays in the cache, and that the widest is of bounded size."""
+    sizes = [max(node.size, 1) for node in order if node.op != "constant"] or [1]
+    most = max(1, _MOST_ELEMENTS // max(sizes))
+    if any(node.op in ("scan", "odeint") for node in order):
+        return 16 * most  # A loop pays Python's overhead at each step of each chunk.
+    return min(most, max(_FEWEST_POINTS, _USUAL_ELEMENTS * len(sizes) // sum(sizes)))
+
+
 def _in_chunks(
     outputs: Sequence[Expr], order: list[Expr], chunk: int, points: Mapping[Expr, Array], count: int
 ) -> list[Array]:
-    fixed = {node: _constant(node) for node in order if node.op == "constant"}
+    run = _prepared(list(points), outputs, order)
     results = [np.empty((count, *node.shape)) for node in outputs]
     with np.errstate(all="ignore"):
         for start in range(0, count, chunk):
             part = slice(start, start + chunk)
-            given = {node: np.asarray(value[part], dtype=float) for node, value in points.items()}
-            for result, value in zip(
-                results, interpret(outputs, RULES, given | fixed), strict=True
-            ):
+            given = (np.asarray(x[part] if len(x) > 1 else x, float) for x in points.values())
+            for result, value in zip(results, run(*given), strict=True):
                 result[part] = value
     return results
+
+
+def _prepared(
+    inputs: Sequence[Expr], outputs: Sequence[Expr], order: list[Expr] | None = None
+) -> Callable[..., list[Array]]:
+    """A graph as a function, which is spared the walk over it at every chunk, or step of a loop.
+
+    What no input reaches is computed once. An elementwise operation leaves its operands' broadcasts
+    to NumPy, so a function of a broadcast scalar is also computed once.
+    """
+    order = topological(outputs, stop=set(inputs)) if order is None else order
+    places = {node: i for i, node in enumerate((*inputs, *order))}
+    varying = depends_on(order, inputs)
+    once = [node for node in order if node not in varying]
+    each_time = [node for node in order if node in varying]
+    last_uses = {x: node for node in once + each_time for x in node.args} | dict.fromkeys(outputs)
+
+    def as_step(node: Expr) -> Step:
+        if node.op not in RULES:
+            raise UnsupportedError(f"There is no value or rule for `{node}` ({node.op}).")
+        rule = _THIN_RULES.get(node.op) or partial(_of_whole_operands, RULES[node.op])
+        dropped = [places[x] for x in node.args if last_uses[x] is node]
+        return places[node], rule, node, [places[x] for x in node.args], dropped
+
+    with np.errstate(all="ignore"):
+        fixed = _after(map(as_step, once), [None] * (len(inputs) + len(order)))[len(inputs) :]
+    steps = list(map(as_step, each_time))
+
+    def run(*given: Array) -> list[Array]:
+        values = _after(steps, [*given, *fixed])
+        return [_whole(node, values[places[node]]) for node in outputs]
+
+    return run
+
+
+def _after(steps: Iterable[Step], values: list[Any]) -> list[Any]:
+    for place, rule, node, args, dropped in steps:
+        values[place] = rule(node, *[values[i] for i in args])
+        for i in dropped:
+            values[i] = None
+    return values
+
+
+def _of_whole_operands(rule: Callable[..., Any], node: Expr, *operands: Array) -> Any:
+    return rule(node, *map(_whole, node.args, operands))
+
+
+def _whole(node: Expr, x: Array) -> Array:
+    """A value with any axis that was left at a length of 1 broadcast."""
+    is_thin = node.op in _THIN_RULES and x.shape[1:] != node.shape
+    return np.broadcast_to(x, (len(x), *node.shape)) if is_thin else x
 
 
 def known_value(x: Expr) -> Array | None:
@@ -124,14 +183,17 @@ def _elementwise(compute: Callable[..., Any]) -> Callable[..., Array]:
     return lambda node, *args: np.asarray(compute(*args), dtype=float)
 
 
+def _with_axes(node: Expr, x: Array) -> Array:
+    return x.reshape(len(x), *[1] * (node.ndim + 1 - x.ndim), *x.shape[1:])
+
+
 def _broadcast(node: Expr, x: Array) -> Array:
-    x = x.reshape(len(x), *[1] * (node.ndim + 1 - x.ndim), *x.shape[1:])
-    return np.broadcast_to(x, (len(x), *node.shape))
+    return np.broadcast_to(_with_axes(node, x), (len(x), *node.shape))
 
 
 def _aligned(*values: Array) -> list[Array]:
-    count = max(len(value) for value in values)
-    return [np.broadcast_to(value, (count, *value.shape[1:])) for value in values]
+    count = max(map(len, values))
+    return [x if len(x) == count else np.broadcast_to(x, (count, *x.shape[1:])) for x in values]
 
 
 def _window(node: Expr) -> tuple[slice, ...]:
@@ -190,7 +252,8 @@ def _or_nan(routine: Callable[..., Array], *matrices: Array) -> Array:
 
 def _cholesky(node: Expr, a: Array) -> Array:
     factor = _or_nan(np.linalg.cholesky, a)
-    return np.where(np.isnan(factor).any(axis=(-2, -1), keepdims=True), np.nan, factor)
+    factor[np.isnan(factor.diagonal(0, -2, -1)).any(-1)] = np.nan  # A row's NaN reaches it.
+    return factor
 
 
 def _solve_triangular(node: Expr, a: Array, b: Array) -> Array:
@@ -209,21 +272,6 @@ def _solve_triangular(node: Expr, a: Array, b: Array) -> Array:
         known = (a[..., i, None, done] @ x[..., done, :])[..., 0, :]
         x[..., i, :] = (b[..., i, :] - known) / a[..., i, i, None]
     return x
-
-
-def _prepared(inputs: Sequence[Expr], outputs: Sequence[Expr]) -> Callable[..., list[Array]]:
-    """A loop's body as a function, which is spared the walk over its graph at every step."""
-    order = topological(outputs, stop=set(inputs))
-    places = {node: i for i, node in enumerate((*inputs, *order))}
-    steps = [(RULES[node.op], node, [places[arg] for arg in node.args]) for node in order]
-
-    def run(*given: Array) -> list[Array]:
-        values = list(given)
-        for rule, node, args in steps:
-            values.append(rule(node, *[values[i] for i in args]))
-        return [values[places[node]] for node in outputs]
-
-    return run
 
 
 def _scan(node: Expr, *operands: Array) -> list[Array]:
@@ -279,3 +327,4 @@ RULES: dict[str, Callable[..., Any]] = {
     "odeint": _odeint,
     "item": lambda node, values: values[node.detail],
 }
+_THIN_RULES = {name: RULES[name] for name in ELEMENTWISE} | {"broadcast": _with_axes}
