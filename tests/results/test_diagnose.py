@@ -1,17 +1,21 @@
 import re
+import warnings
 
 import arviz as az
 import numpy as np
 import pytest
 
 import unibayes as ub
+from support import chains
 from support.fakes import autoregression, fit_of
 from support.models import counts, schools, standard
 from support.numerics import build
 from unibayes import dist
-from unibayes.inference.infer import infer_quietly
+from unibayes.engine import Draws
+from unibayes.inference.infer import as_fit, infer_quietly
 from unibayes.numerics.convergence import convergence
-from unibayes.results import diagnosis, draws_group, group, set_group
+from unibayes.numerics.suspicion import suspicion
+from unibayes.results import diagnosis, draws_group, group, screening, set_group
 from unibayes.results.arviz_api import from_groups
 
 
@@ -215,3 +219,70 @@ def test_a_diagnosis_that_is_stopped_does_not_lose_the_fit(error, monkeypatch):
     monkeypatch.setattr(diagnosis, "convergence", stop)
     with pytest.warns(ub.DiagnosisWarning, match="The fit is whole"):
         assert ub.infer(counts(), seed=1).posterior["lam"].shape == (4, 1000)
+
+
+@pytest.mark.parametrize("kind", chains.KINDS)
+def test_the_screen_passes_no_element_that_r_hat_or_ess_would_flag(kind):
+    rng, flagged = np.random.default_rng(1), 0
+    for shape in [(40, 4, 1000), (10, 1, 3000), (10, 6, 301)]:
+        x = kind(rng, shape)
+        r_hat, bulk, tail = convergence(x)
+        is_flagged = (r_hat > 1.01) | (np.fmin(bulk, tail) < 400)
+        assert (suspicion([x[:3], x[3:]], 1.01, 400)[is_flagged] >= 1).all()
+        flagged += is_flagged.sum()
+    assert flagged
+
+
+@pytest.mark.parametrize("rho", [-0.5, 0, 0.3])
+def test_the_screen_passes_good_chains_with_any_tails_and_at_any_distance(rho):
+    x = autoregression(np.random.default_rng(1), rho, (4, 1000, 20)).transpose(2, 0, 1)
+    assert (suspicion([1e12 + x, np.exp(2 * x), x**3], 1.01, 400) < 1).mean() > 0.9
+
+
+def spoiled(x):
+    values = np.random.default_rng(2).normal(size=(4, 1000, 3, 4))
+    values[..., 2, 1] = x
+    return values
+
+
+@pytest.mark.parametrize("is_judged", [False, True])
+@pytest.mark.parametrize(
+    ("x", "stats", "named"),
+    [
+        (noise(4, 1000), {}, ""),
+        (noise(4, 1000) * [[1], [1], [1], [0]], {}, "x[2, 1] is frozen"),
+        (np.full((4, 1000), 0.5), {}, "x[2, 1] is frozen"),
+        (np.where(noise(4, 1000) > 3, np.inf, noise(4, 1000)), {}, "x[2, 1] has NaN"),
+        (noise(4, 1000) * [[1], [1], [1], [3]], {}, "R-hat of x[2, 1]"),
+        (autoregression(np.random.default_rng(1), 0.9, (4, 1000)), {}, "ESS of x[2, 1]"),
+        (spoiled(0)[..., 0, 0] * [[1], [1], [1], [-1]], {}, "R-hat of product"),
+        (noise(4, 1000), {"diverging": noise(4, 1000) > 2}, "transitions diverged"),
+    ],
+)
+def test_the_warning_is_the_whole_diagnosis(x, stats, named, is_judged):
+    def model():
+        x = ub.latent("x", dist.Normal(0, 1), shape=(3, 4))
+        ub.deterministic("product", x[2, 1] * x[0, 0])
+        ub.deterministic("rows", x[0, 1] * np.arange(150))
+
+    values = screening.Judged({"x": spoiled(x)}) if is_judged else {"x": spoiled(x)}
+    fit = as_fit(build(model), Draws(values, stats), {}, False)
+    with warnings.catch_warnings(record=True, action="always") as caught:
+        diagnosis.warn_of_problems(fit, values, "It")
+    assert [str(x.message) for x in caught] == [f"It. {ub.diagnose(fit)}"] * bool(named)
+    assert not named or named in str(caught[0].message)
+
+
+def test_a_good_fit_is_screened_once_and_little_of_it_is_ranked(monkeypatch):
+    screened, ranked = [], []
+
+    def screen(parts, *limits):
+        screened.extend(map(len, parts))
+        return suspicion(parts, *limits)
+
+    monkeypatch.setattr(screening, "suspicion", screen)
+    for module in (screening, diagnosis):
+        monkeypatch.setattr(module, "convergence", lambda x: ranked.extend(x) or convergence(x))
+    ub.infer(standard(50), seed=1)
+    assert sum(screened) == 50
+    assert len(ranked) < 25

@@ -114,7 +114,7 @@ def infer(
     attrs = _attributes(model, request, engine, context, draws, time.perf_counter() - started)
     fit = as_fit(model, draws, attrs, log_likelihood)
     if _WARNS.get():
-        warn_of_problems(fit, f"{model.name!r} on {backend}")
+        warn_of_problems(fit, draws.values, f"{model.name!r} on {backend}")
     return fit
 
 

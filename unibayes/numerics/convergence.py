@@ -6,6 +6,8 @@ computed here for many elements at once.
 """
 
 import functools
+import math
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, NamedTuple
 
@@ -32,14 +34,25 @@ def convergence(draws: np.ndarray) -> Convergence:
     if draws.shape[-1] < FEWEST_DRAWS or not len(draws):
         return Convergence(*np.full((3, len(draws)), np.nan))
     chunks = np.array_split(draws, min(len(draws), -(-draws.size // _VALUES_PER_CHUNK)))
+    return Convergence(*joined_map(_convergence, chunks))
+
+
+def joined_map(function: Callable[[Any], Any], chunks: Sequence[Any]) -> np.ndarray:
+    """A function of each chunk of elements, joined along the last axis."""
     if len(chunks) < _FEWEST_CHUNKS_FOR_THREADS:
-        return Convergence(*np.hstack([_convergence(split(chunk)) for chunk in chunks]))
+        return np.hstack([function(chunk) for chunk in chunks])
     with ThreadPoolExecutor(min(len(chunks), available_cores())) as pool:  # NumPy frees the GIL.
-        return Convergence(*np.hstack(list(pool.map(_convergence, map(split, chunks)))))
+        return np.hstack(list(pool.map(function, chunks)))
+
+
+def by_element(x: np.ndarray) -> np.ndarray:
+    """A variable's draws as (element, chain, draw), from (chain, draw, ...)."""
+    return x.reshape(*x.shape[:2], math.prod(x.shape[2:])).transpose(2, 0, 1)
 
 
 @np.errstate(all="ignore")
-def _convergence(halves: np.ndarray) -> tuple[np.ndarray, ...]:
+def _convergence(draws: np.ndarray) -> tuple[np.ndarray, ...]:
+    halves = split(np.ascontiguousarray(draws))
     flat = halves.reshape(len(halves), -1)
     order, ordered = _sort(flat)
     low, median, high = (_quantile(ordered, p)[:, None] for p in (0.05, 0.5, 0.95))

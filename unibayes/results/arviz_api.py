@@ -43,7 +43,11 @@ def from_groups(groups: Mapping[str, Dataset]) -> Fit:
     import xarray as xr
 
     full = {name: group for name, group in groups.items() if group.data_vars}
-    return xr.DataTree.from_dict(full) if _uses_trees() else _arviz().InferenceData(**full)
+    if not _uses_trees():
+        return _arviz().InferenceData(**full)
+    tree = xr.DataTree()  # Its constructors would copy each group twice more.
+    tree.children = {name: xr.DataTree(group) for name, group in full.items()}
+    return tree
 
 
 def laid_out(draws: Dataset, *, may_add: bool = True) -> Dataset:
@@ -52,17 +56,22 @@ def laid_out(draws: Dataset, *, may_add: bool = True) -> Dataset:
 
 
 def has_group(fit: Fit, name: str) -> bool:
-    if not hasattr(fit, "groups"):
+    if not (hasattr(fit, "children") or hasattr(fit, "groups")):  # A tree's `groups` is slow.
         raise ModelError(f"An ArviZ result is needed, not {type(fit).__name__!r}.")
     return name in fit
 
 
-def group(fit: Fit, name: str) -> Dataset:
-    """One group, as a dataset."""
+def stored_group(fit: Fit, name: str) -> Any:
+    """One group as it is stored: a node of a tree, or a dataset."""
     if not has_group(fit, name):
         raise ModelError(f"This result has no group {name!r}.")
-    found = fit[name].to_dataset() if hasattr(fit, "children") else fit[name]
-    found = as_declared(found)
+    return fit[name]
+
+
+def group(fit: Fit, name: str) -> Dataset:
+    """One group, as a dataset."""
+    found = stored_group(fit, name)
+    found = as_declared(found.to_dataset() if hasattr(fit, "children") else found)
     if name == "posterior_predictive":  # Its scalars are stored as coordinates.
         scalars = [x for x, c in found.coords.items() if x != "draw" and "draw" in c.dims]
         found = found.reset_coords(scalars)

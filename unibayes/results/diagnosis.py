@@ -14,13 +14,19 @@ from unibayes.errors import DiagnosisWarning
 from unibayes.numerics.convergence import FEWEST_DRAWS, Convergence, bfmi, convergence
 from unibayes.results import Elements, Fit, Problem, Verdict
 from unibayes.results.remedies import Remedies
-from unibayes.results.screening import screened_elements
+from unibayes.results.screening import (
+    LEAST_ESS,
+    MOST_R_HAT,
+    Positions,
+    suspects,
+    suspects_of_large,
+)
+from unibayes.results.writing import Arrays
 
-MOST_R_HAT = 1.01
-LEAST_ESS = 400
 LEAST_BFMI = 0.3
 MOST_AT_MAX_DEPTH = 0.01
 _PROBLEMS_SHOWN = 8
+_OF_THE_RUN = ("interrupted", "divergences", "depth", "bfmi")
 _SDS_BETWEEN_MODES = 4.0
 _SDS_OF_A_LOST_CHAIN = 2.0
 
@@ -83,8 +89,12 @@ def diagnose(fit: Fit) -> Diagnosis:
     >>> ub.diagnose(ub.infer(coin(), seed=1)).ok
     True
     """
+    return _diagnosis(fit, suspects_of_large(fit))
+
+
+def _diagnosis(fit: Fit, only: Positions) -> Diagnosis:
     own, remedies = results.method_problems(fit), Remedies(fit, LEAST_ESS)
-    elements, is_all = screened_elements(fit)
+    elements = results.elements(fit, only)
     if results.attributes(fit).get("kind", "mcmc") != "mcmc":  # There is no chain to judge.
         broken = elements.select(~np.isfinite(elements.draws).all((1, 2)))
         return Diagnosis(
@@ -97,13 +107,18 @@ def diagnose(fit: Fit) -> Diagnosis:
         *_element_problems(fit, elements, numbers, remedies),
         *_run_problems(fit, elements, numbers, remedies),
     ]
-    return Diagnosis(problems, elements.labels, numbers, None if is_all else fit)
+    return Diagnosis(problems, elements.labels, numbers, fit if only else None)
 
 
-def warn_of_problems(fit: Fit, subject: str) -> None:
-    """Warn the caller's caller. Whatever stops the diagnosis, the fit is not lost."""
+def warn_of_problems(fit: Fit, draws: Arrays, subject: str) -> None:
+    """Warn the caller's caller of what `diagnose` would find in a fit just made of these draws.
+
+    Whatever stops the diagnosis, the fit is not lost.
+    """
     try:
-        diagnosis = diagnose(fit)
+        diagnosis = _diagnosis(fit, suspects(fit, draws))
+        if any(problem.kind in _OF_THE_RUN for problem in diagnosis.problems):
+            diagnosis = diagnose(fit)  # Any element may be the one most bound up with it.
     except (KeyboardInterrupt, MemoryError) as error:
         cause = "ran out of memory" if isinstance(error, MemoryError) else "was interrupted"
         message = f"The fit is whole, but its diagnosis {cause}. Check it with ub.diagnose."
@@ -115,7 +130,8 @@ def warn_of_problems(fit: Fit, subject: str) -> None:
 
 def _varying(fit: Fit, elements: Elements) -> Elements:
     """A latent that was drawn back exactly is no chain, so it cannot be stuck."""
-    is_exact = np.isin(elements.variables, results.json_attribute(fit, "recovered", []))
+    recovered = set(results.json_attribute(fit, "recovered", []))
+    is_exact = np.array([name in recovered for name in elements.variables], dtype=bool)
     may_be_constant = elements.may_be_constant | is_exact
     return dataclasses.replace(elements, may_be_constant=may_be_constant).varying()
 
@@ -126,19 +142,19 @@ def _element_problems(
     """For each variable, the gravest kind of problem that it has, at its worst element."""
     draws = elements.draws
     low, high = draws.min(-1), draws.max(-1)
-    is_broken = ~np.isfinite(low + high).all(-1)
+    is_broken = ~(np.isfinite(low) & np.isfinite(high)).all(-1)
     is_whole = (low == np.round(low)).all(-1) & (high == np.round(high)).all(-1)
     # A discrete element, or an indicator, may rightly sit still in one chain.
     may_rest = elements.may_be_constant | (is_whole & (low.min(-1) < high.max(-1)))
     frozen = np.where(may_rest, 0, (low == high).sum(-1)) * (draws.shape[-1] >= FEWEST_DRAWS)
     ess = np.fmin(numbers.ess_bulk, numbers.ess_tail)
-    suspects: dict[str, list[int]] = {}
+    faulty: dict[str, list[int]] = {}
     for i in np.flatnonzero(
         is_broken | (frozen > 0) | (numbers.r_hat > MOST_R_HAT) | (ess < LEAST_ESS)
     ):
-        suspects.setdefault(elements.variables[i], []).append(int(i))
+        faulty.setdefault(elements.variables[i], []).append(int(i))
 
-    for variable, rows in suspects.items():
+    for variable, rows in faulty.items():
         if is_broken[rows].any():
             cause = f"{elements.labels[rows[is_broken[rows].argmax()]]} has NaN or infinite draws"
             yield Problem(variable, cause, "Look for an overflow or an invalid operation", "nan")

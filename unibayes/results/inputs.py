@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from unibayes import graph
+from unibayes.cache import per_model
 from unibayes.graph.row_index import axes_of
 from unibayes.language import Model
 from unibayes.language.columns import (
@@ -77,6 +78,7 @@ class Inputs:
         }
 
 
+@per_model
 def describe_inputs(model: Model) -> str:
     arguments = model.call.arguments if model.call else {}
     columns, layouts = columns_of(arguments), {}

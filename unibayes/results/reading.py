@@ -1,8 +1,7 @@
 """Read results back, whether they are fresh or were saved and loaded."""
 
-import itertools
 import json
-from collections.abc import Iterator
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,7 +10,8 @@ import numpy as np
 from unibayes.density import Settings, log_joint
 from unibayes.errors import ModelError, UnsupportedError
 from unibayes.language import Model
-from unibayes.results.arviz_api import Fit, group, has_group
+from unibayes.numerics.convergence import by_element
+from unibayes.results.arviz_api import Fit, group, has_group, stored_group
 from unibayes.results.problem import Problem
 from unibayes.results.writing import FORMAT_VERSION, SAMPLE_DIMS, as_settings
 
@@ -55,7 +55,7 @@ class Elements:
 
 def attributes(fit: Fit) -> dict[str, Any]:
     """How a fit was made; empty for one from another library."""
-    attrs = dict(group(fit, "posterior").attrs)
+    attrs = dict(stored_group(fit, "posterior").attrs)
     if attrs.get("inference_library") == "unibayes" and attrs["format_version"] > FORMAT_VERSION:
         raise UnsupportedError(
             f"This result has format {attrs['format_version']}, from unibayes "
@@ -82,37 +82,40 @@ def statistics(fit: Fit) -> dict[str, np.ndarray]:
     return {name: stats.variables[name].values for name in stats.data_vars}
 
 
-def elements(fit: Fit) -> Elements:
-    posterior = group(fit, "posterior")
+def elements(fit: Fit, only: Mapping[str, np.ndarray] | None = None) -> Elements:
+    """The posterior's scalars; of the variables in `only`, those at the given flat positions."""
+    posterior, only = group(fit, "posterior"), only or {}
     lead = tuple(posterior.sizes.get(dim, 1) for dim in SAMPLE_DIMS)
     labels, variables, blocks, flags = [], [], [np.zeros((0, *lead))], [np.zeros(0, dtype=bool)]
-    for name in posterior.data_vars:
-        variable = posterior.variables[name]
+    for name, variable in posterior.data_vars.variables.items():
+        if name in only and not len(only[name]):
+            continue
         dims = [dim for dim in variable.dims if dim not in SAMPLE_DIMS]
-        values = variable.set_dims([*dims, *SAMPLE_DIMS]).values
-        names = list(_element_labels(name, [posterior[dim].values for dim in dims]))
-        fixed = np.full(values.shape[:-2], variable.attrs.get("role") == "deterministic")
+        values, rows = variable.set_dims([*SAMPLE_DIMS, *dims]).values, only.get(name, slice(None))
+        fixed = np.full(values.shape[2:], variable.attrs.get("role") == "deterministic")
         for element in json.loads(variable.attrs.get("constant_cells", "[]")):
             if len(element) <= fixed.ndim and all(
                 np.less(element, fixed.shape[fixed.ndim - len(element) :])
             ):
                 fixed[(..., *element)] = True
-        labels += names
-        variables += [name] * len(names)
-        blocks.append(values.reshape(len(names), *lead))
-        flags.append(fixed.ravel())
-    return Elements(labels, variables, np.concatenate(blocks, dtype=float), np.concatenate(flags))
+        positions = np.arange(fixed.size)[rows]
+        labels += _element_labels(name, [posterior[dim].values for dim in dims], positions)
+        variables += [name] * len(positions)
+        blocks.append(by_element(values)[rows])
+        flags.append(fixed.ravel()[rows])
+    draws = np.concatenate(blocks, out=np.empty((len(labels), *lead)))
+    return Elements(labels, variables, draws, np.concatenate(flags))
 
 
-def _element_labels(name: str, coords: list[np.ndarray]) -> Iterator[str]:
+def _element_labels(name: str, coords: list[np.ndarray], positions: np.ndarray) -> list[str]:
+    if not coords or not len(positions):
+        return [name] * len(positions)
+    places = np.unravel_index(positions, [len(c) for c in coords])
     texts = [
-        np.datetime_as_string(c, unit="auto") if c.dtype.kind == "M" else list(map(str, c.tolist()))
-        for c in coords
+        np.datetime_as_string(c, unit="auto") if c.dtype.kind == "M" else map(str, c.tolist())
+        for c in map(np.take, coords, places)
     ]
-    return (
-        f"{name}[{', '.join(element)}]" if element else name
-        for element in itertools.product(*texts)
-    )
+    return [f"{name}[{', '.join(element)}]" for element in zip(*texts, strict=True)]
 
 
 def latent_draws(model: Model, fit: Fit) -> dict[str, np.ndarray]:

@@ -52,7 +52,7 @@ def sampled_group(model: Model, values: Arrays, attrs: Mapping[str, Any] | None 
 def draws_group(model: Model, draws: Arrays, attrs: Mapping[str, Any]) -> Dataset:
     """The latents' draws and the deterministics that follow from them."""
     settings, lead = as_settings(model, draws)
-    values = {x.name: x.prior._as_draws(draws[x.name]) for x in model.latents}
+    values = {x.name: _as_stored(x, draws[x.name]) for x in model.latents}
     computed = settings.evaluate_all([site.value for site in model.deterministics])
     for site, value in zip(model.deterministics, computed, strict=True):
         values[site.name] = value.reshape(lead + site.shape)
@@ -66,6 +66,10 @@ def draws_group(model: Model, draws: Arrays, attrs: Mapping[str, Any]) -> Datase
     for name, facts in annotations(model, values, recovered).items():
         group.variables[name].attrs.update(facts)
     return group
+
+
+def _as_stored(latent: Latent, draws: np.ndarray) -> np.ndarray:
+    return latent.prior._as_draws(draws) if latent.is_discrete else np.require(draws, float, "CW")
 
 
 def likelihood_terms(model: Model) -> list[Term]:
