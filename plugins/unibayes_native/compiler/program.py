@@ -38,7 +38,7 @@ def simplify(inputs: Sequence[Expr], outputs: Sequence[Expr]) -> list[Expr]:
 def summarize(inputs: Sequence[Expr], outputs: Sequence[Expr]) -> list[Expr]:
     """As `simplify`, but also reduces sums over the data, which takes a pass over it."""
     finite = _finite(inputs)
-    return rewrite(rewrite(outputs, _SUMMARIZE, finite), _SUMMARIZE_GROUPS, finite)
+    return rewrite(rewrite(in_scalars(outputs), _SUMMARIZE, finite), _SUMMARIZE_GROUPS, finite)
 
 
 def _finite(inputs: Sequence[Expr]) -> graph.Ranges:
