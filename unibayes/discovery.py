@@ -63,7 +63,7 @@ class Offers(Generic[T]):
                 self._offers.setdefault(offer.name, []).append((origin, offer))
 
     def get(self, name: str) -> T:
-        if name != self.shipped or not self._load_shipped():
+        if name != self.shipped or not self._load_shipped(name):
             self._load()
         if name not in self._offers:
             if name in self._failures:
@@ -109,13 +109,13 @@ class Offers(Generic[T]):
                 self._is_loaded = False
                 raise
 
-    def _load_shipped(self) -> bool:
+    def _load_shipped(self, name: str) -> bool:
         with self._lock, contextlib.suppress(importlib.metadata.PackageNotFoundError):
-            if self.shipped not in self._offers:
+            if name not in self._offers:
                 own = importlib.metadata.distribution("unibayes").entry_points
-                for entry in own.select(group="unibayes", name=self.shipped):
+                for entry in own.select(group="unibayes", name=name):
                     self._load_entry(entry)
-        return self.shipped in self._offers
+        return name in self._offers
 
     def _load_entry(self, entry: importlib.metadata.EntryPoint) -> None:
         if (entry.name, entry.value) in self._tried:

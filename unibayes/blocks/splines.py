@@ -128,10 +128,10 @@ def tensor_product(
     parts = [_tidied(f"{name}_{key}", product, plane) for key, product in products.items()]
     codes, groups = (None, ()) if by is None else (index(f"{name}_by", by), (f"{name}_by",))
     dim(f"{name}_part", list(products))
-    size = declare(f"{name}_sd", None, sd_prior(scale), dims=(*groups, f"{name}_part"))
+    sd = declare(f"{name}_sd", None, sd_prior(scale), dims=(*groups, f"{name}_part"))
     part_of = np.repeat(np.arange(len(parts)), [part.shape[1] for part in parts])
     basis = named(np.hstack(parts), f"{name}_basis", x)
-    return weighted_sum(name, basis, size[..., part_of], codes)
+    return weighted_sum(name, basis, sd[..., part_of], codes)
 
 
 def _row_products(a: np.ndarray, b: np.ndarray) -> np.ndarray:

@@ -21,8 +21,11 @@ from unibayes.blocks.varying_effects import Covariance, covariance
 from unibayes.errors import ModelError, suggest
 from unibayes.graph import Value
 
-_OPTIONS = {"s": ("bs", "by", "k", "period"), "gp": ("box", "by", "k", "nu")}
-_OPTIONS |= dict.fromkeys(TENSORS, ("by", "k"))
+_OPTIONS: dict[str, tuple[str, ...]] = {
+    "s": ("bs", "by", "k", "period"),
+    "gp": ("box", "by", "k", "nu"),
+    **dict.fromkeys(TENSORS, ("by", "k")),
+}
 _IS_CYCLIC = {"tp": False, "cr": False, "ps": False, "cc": True, "cp": True}
 """mgcv's bases. All penalise curvature, so they differ here only in whether their ends meet."""
 _MOST_VARYING = 50
