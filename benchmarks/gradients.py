@@ -1,9 +1,11 @@
 """One value and gradient beside PyMC's and JAX's, and how its cost grows with the model.
 
-Run it as `python benchmarks/gradients.py`. Ours and JAX's are timed inside compiled loops, so
-neither pays for a call from Python. PyMC's is the function that its own NUTS calls.
+Run it as `python benchmarks/gradients.py`, or with `--growth` for the second table alone. Ours and
+JAX's are timed inside compiled loops, so neither pays for a call from Python. PyMC's is the function
+that its own NUTS calls.
 """
 
+import argparse
 import time
 import timeit
 
@@ -20,14 +22,15 @@ RNG = np.random.default_rng(0)
 
 
 def best_seconds(call):
-    return min(timeit.repeat(call, number=1, repeat=7))
+    return min(timeit.repeat(call, timer=time.process_time, number=1, repeat=7))
 
 
-def ours(model, calls):
+def ours(model):
     """Seconds to compile, seconds a call, and bytes of scratch space."""
     began, target = time.perf_counter(), Target(model)
     program = target.gradient_program
     compiling = time.perf_counter() - began
+    calls = int(np.clip(1e6 / program.work, 1, 500))
     points = target.pack(RNG.normal(0, 0.3, (calls, target.size)))
     return compiling, best_seconds(lambda: program(points)) / calls, program.new_table().nbytes
 
@@ -72,6 +75,14 @@ def varying_intercepts(rows, unknowns):
 
 
 @ub.model
+def logistic_intercepts(rows, unknowns):
+    group, x = RNG.integers(unknowns, size=rows), RNG.normal(size=rows)
+    a = ub.latent("a", dist.Normal(0, ub.latent("tau", dist.HalfNormal(1))), shape=unknowns)
+    eta = a[group] + ub.latent("b", dist.Normal(0, 1)) * x
+    ub.observe("y", dist.Bernoulli(logits=eta), RNG.random(rows) < 0.5)
+
+
+@ub.model
 def logistic_regression(rows, unknowns):
     eta = RNG.normal(size=(rows, unknowns)) @ ub.latent("b", dist.Normal(0, 1), shape=unknowns)
     ub.observe("y", dist.Bernoulli(logits=eta), RNG.random(rows) < 0.5)
@@ -83,27 +94,44 @@ def normal_regression(rows, unknowns):
     ub.observe("y", dist.Normal(mean, ub.latent("s", dist.HalfNormal(1))), RNG.normal(size=rows))
 
 
-def main():
+def beside_peers():
     print("| Model | Native, µs | PyMC, µs | JAX, µs | Compiling, s: native | PyMC | JAX |")
     print("|---|--:|--:|--:|--:|--:|--:|")
     for name, case in ((name, make()) for name, make in CASES.items()):
-        times = ours(ub.model(case.ours)(), 500), of_pymc(case.pymc, 500), of_jax(case.numpyro, 500)
+        times = ours(ub.model(case.ours)()), of_pymc(case.pymc, 500), of_jax(case.numpyro, 500)
         elements = [*(f"{t[1] * 1e6:.1f}" for t in times), *(f"{t[0]:.2f}" for t in times)]
         print(f"| {name} | {' | '.join(elements)} |", flush=True)
-    print("\n| Model | Rows | Unknowns | Gradient, µs | Scratch space, kB |\n|---|--:|--:|--:|--:|")
+    print()
+
+
+def plain_read(numbers):
+    """Seconds for BLAS to read so many once, as often as a sampler would."""
+    x = np.ones(numbers)
+    return best_seconds(lambda: [x @ x for _ in range(5)]) / 5
+
+
+def growth():
+    print("| Model | Rows | Unknowns | Gradient, µs | Reading X, µs | Scratch space, kB |")
+    print("|---|--:|--:|--:|--:|--:|")
     for model, few in (
         (varying_intercepts, 500),
+        (logistic_intercepts, 500),
         (logistic_regression, 10),
         (normal_regression, 10),
     ):
         for rows, unknowns in ((10**4, few), (10**5, few), (10**6, few), (10**5, 10 * few)):
-            _, seconds, scratch = ours(
-                model(rows, unknowns), 500 if model is normal_regression else 2 * 10**6 // rows
-            )
-            elements = f"{rows:,} | {unknowns:,} | {seconds * 1e6:,.1f} | {scratch / 1e3:,.0f}"
-            print(f"| {model.__name__.replace('_', ' ')} | {elements} |", flush=True)
+            _, seconds, scratch = ours(model(rows, unknowns))
+            reads_x = model is logistic_regression
+            read = f"{plain_read(rows * unknowns) * 1e6:,.0f}" if reads_x else ""
+            elements = f"{rows:,} | {unknowns:,} | {seconds * 1e6:,.1f} | {read}"
+            name = model.__name__.replace("_", " ")
+            print(f"| {name} | {elements} | {scratch / 1e3:,.0f} |", flush=True)
 
 
 if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--growth", action="store_true")
     with threadpool_limits(1, "blas"):  # As in a sampler, whose chains fill the cores.
-        main()
+        if not parser.parse_args().growth:
+            beside_peers()
+        growth()

@@ -13,6 +13,9 @@ from unibayes import graph
 from unibayes.graph import Expr
 
 REDUCTIONS = {"sum", "max", "sum_log", "sum_log1p", "scatter"}
+# The processor overlaps more turns of two short loops than of one long one. So a loop ends at an
+# exponential, if what it hands on fits in the cache.
+_SIZES_SPLIT = range(256, 8193)
 
 
 @dataclass(eq=False)
@@ -38,6 +41,8 @@ def _domain(node: Expr) -> graph.Shape | None:
 def _can_share_loop(arg: Expr, user: Expr) -> bool:
     """Whether `user` needs only the element of `arg` that the same iteration has computed."""
     if arg.op in REDUCTIONS or _domain(arg) is None or _domain(user) is None:
+        return False
+    if arg.op in ("exp", "decay") and arg.size in _SIZES_SPLIT and user.op not in REDUCTIONS:
         return False
     return user.op != "take" and not (user.op == "scatter" and arg is user.args[1])
 

@@ -1,7 +1,7 @@
 """Cut a density that sums over many rows into shards, which threads can share.
 
 Where f is affine in sums S over the rows, f(S) is the mean of f(K S_k) over K shards of them. Each
-shard is then the same graph on fewer rows, so all run the same machine code.
+shard is then the same graph on fewer rows, so most share their machine code.
 
 Buys: one chain can use several cores. The shards depend on the model alone, so the draws do too.
 """
@@ -60,6 +60,11 @@ def _on_a_part(sums: list[Expr], k: int, count: int) -> dict[Expr, Expr]:
     """Each sum over the k-th part of its rows, scaled up to stand for them all."""
     length = len(sums[0].args[0])
     rows = range(k * length // count, (k + 1) * length // count)
-    terms = [x.args[0] for x in sums]
-    parts = on_rows(terms, (len(rows),), lambda x: graph.slice_along(x, 0, rows))
+
+    def cut(x: Expr) -> Expr:
+        if x.op == "constant":  # It stays one, so that the shard's rows can be stacked by group.
+            return graph.constant(x.detail.array[graph.as_slice(rows)])
+        return graph.slice_along(x, 0, rows)
+
+    parts = on_rows([x.args[0] for x in sums], (len(rows),), cut)
     return {x: count * part.sum(x.detail) for x, part in zip(sums, parts, strict=True)}
