@@ -1,8 +1,8 @@
 """One value and gradient beside PyMC's and JAX's, and how its cost grows with the model.
 
 Run it as `python benchmarks/gradients.py`, or with `--growth` for the second table alone. Ours and
-JAX's are timed inside compiled loops, so neither pays for a call from Python. PyMC's is the function
-that its own NUTS calls.
+JAX's are timed inside compiled loops, so neither pays for a call from Python. PyMC's is the
+function that its own NUTS calls.
 """
 
 import argparse

@@ -113,6 +113,15 @@ def test_rows_stacked_by_group(function, monkeypatch):
     assert stacked < 0.9 * Target(model).gradient_program.work
 
 
+def test_a_shard_is_stacked_by_group_too(monkeypatch):
+    monkeypatch.setattr(shards, "_LEAST_WORK", 7e3)
+    model = ub.model(ordinal)()
+    stacked = assert_matches_the_evaluator(model).gradient_program
+    monkeypatch.setattr(group_rows, "_FEWEST_SAVED", 1e9)
+    assert isinstance(stacked, Sharded)
+    assert stacked.work < 0.9 * Target(model).gradient_program.work
+
+
 def test_normal_varying_slopes_cost_their_groups_and_not_their_rows():
     @ub.model
     def slopes(group, x):

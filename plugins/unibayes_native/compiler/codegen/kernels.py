@@ -97,7 +97,8 @@ def _operands(
 
 
 def _fits_bytes(data: np.ndarray) -> bool:
-    return data.size >= _LONG and -128 <= data.min() <= data.max() < 128 and not (data % 1).any()
+    is_in_range = data.size >= _LONG and -128 <= data.min() <= data.max() < 128
+    return is_in_range and np.array_equal(data.astype(np.int8), data)
 
 
 def _target(frame: Frame, node: Expr, codes: Codes) -> Access:

@@ -5,6 +5,8 @@ rows. For a sum of squared residuals the outcome need not repeat: only its mean 
 matters.
 """
 
+import math
+
 import numpy as np
 
 from unibayes import graph
@@ -61,19 +63,24 @@ def cells(groups: np.ndarray, *factors: np.ndarray) -> np.ndarray:
 
 def _elements(x: Expr) -> np.ndarray | None:
     """For each row a number that it shares with its equals, if there are few enough of those."""
+    data = [row_data(y) for y in by_row(x) if y.op not in graph.ELEMENTWISE and not is_scalar(y)]
+    tables = [y.detail.array.reshape(len(x), -1) for y in data if y is not None]
+    if len(tables) < len(data) or not all(_repeats(table[:, 0]) for table in tables):
+        return None
     elements = np.zeros(len(x), dtype=np.int64)
-    for leaf in by_row(x):
-        if leaf.op in graph.ELEMENTWISE or is_scalar(leaf):
-            continue
-        if (data := row_data(leaf)) is None:
+    for column in (column for table in tables for column in table.T):
+        levels, codes = np.unique(column, return_inverse=True)
+        if _LEAST_GAIN * len(levels) <= len(x):
+            levels, elements = np.unique(elements * len(levels) + codes, return_inverse=True)
+        if _LEAST_GAIN * len(levels) > len(x):
             return None
-        for column in data.detail.array.reshape(len(x), -1).T:
-            levels, codes = np.unique(column, return_inverse=True)
-            if _LEAST_GAIN * len(levels) <= len(x):
-                levels, elements = np.unique(elements * len(levels) + codes, return_inverse=True)
-            if _LEAST_GAIN * len(levels) > len(x):
-                return None
     return elements
+
+
+def _repeats(column: np.ndarray) -> bool:
+    """Whether a sample has a tie. One of a column with few enough values would have about fifty."""
+    size = min(8 * math.isqrt(len(column)), len(column))
+    return len(np.unique(np.random.default_rng(0).choice(column, size, replace=False))) < size
 
 
 def _once_per_element(x: Expr, elements: np.ndarray) -> Expr:
