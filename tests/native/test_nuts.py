@@ -4,13 +4,14 @@ from concurrent.futures import ProcessPoolExecutor
 
 import numpy as np
 import pytest
+from scipy import stats
 
 import unibayes as ub
 from support.models import counts, schools, standard
 from support.numerics import assert_moments, build
 from unibayes import dist
 from unibayes.engine import Progress
-from unibayes_native.mcmc import driver
+from unibayes_native.mcmc import bends, driver
 from unibayes_native.mcmc.metric import Metric, fit_metric, principal_axes
 
 pytestmark = pytest.mark.filterwarnings("ignore::unibayes.DiagnosisWarning")
@@ -20,6 +21,11 @@ def correlated(size, seed=1):
     rng = np.random.default_rng(seed)
     rotation = np.linalg.qr(rng.normal(size=(size, size)))[0]
     return rotation * np.geomspace(1e-3, 1e2, size) @ rotation.T
+
+
+def fitted(x, g, old=None):
+    points = np.column_stack([x, np.zeros(len(x)), g])
+    return fit_metric(points, old or Metric.diagonal(np.ones(x.shape[1])), 100, 1e9)
 
 
 def test_long_runs_have_no_bias():
@@ -64,7 +70,7 @@ def test_the_dense_metric_is_exact_for_a_normal():
 def test_independent_coordinates_keep_a_diagonal_metric():
     scale = np.geomspace(0.1, 10, 60)
     z = np.random.default_rng(3).logistic(size=(400, 60))
-    metric = fit_metric(z * scale, -np.tanh(z / 2) / scale, Metric.diagonal(np.ones(60)), 100, 1e9)
+    metric = fitted(z * scale, -np.tanh(z / 2) / scale)
     assert len(metric.stretch) == 0
     np.testing.assert_allclose(metric.scale / scale, np.sqrt(np.pi), rtol=0.15)
 
@@ -87,15 +93,63 @@ def test_directions_are_dropped_when_they_cannot_be_refitted(monkeypatch):
         raise np.linalg.LinAlgError
 
     monkeypatch.setattr("unibayes_native.mcmc.metric.principal_axes", fail)
-    x = np.random.default_rng(1).normal(0, 2, (400, 3))
-    metric = fit_metric(x, -x / 4, Metric(np.ones(3), np.eye(1, 3), np.array([50.0])), 100, 1e9)
+    cov = np.array([[4, 3], [3, 4]])
+    x = np.random.default_rng(1).multivariate_normal([0, 0], cov, 400)
+    old = Metric.diagonal(np.ones(2))._replace(directions=np.eye(1, 2), stretch=np.array([50.0]))
+    metric = fitted(x, -x @ np.linalg.inv(cov), old)
     assert len(metric.stretch) == 0
-    np.testing.assert_allclose(metric.scale, 2)
+    np.testing.assert_allclose(metric.scale, 7**0.25, rtol=0.1)
+
+
+@pytest.mark.parametrize("size", [5, 2000])
+def test_a_normal_takes_one_step_a_draw_whatever_its_size(size):
+    fit = ub.infer(standard(size), seed=1, chains=2, draws=500)
+    assert fit.sample_stats["n_steps"].mean() < 1.2
+    assert fit.sample_stats["acceptance_rate"].mean() > 0.95
+    assert_moments(fit.posterior["x"][..., :5], 0, 1)
+
+
+def test_a_bend_is_undone_and_its_slopes_are_derivatives():
+    curve, x, h = np.array([0.3, 2.0, -0.85]), np.linspace(-30, 30, 41), 1e-5
+    np.testing.assert_allclose(bends.unbend(curve, bends.bend(curve, x)), x, atol=1e-12)
+
+    def log_density(z):  # Of z, where x is standard normal.
+        stretch = (bends.unbend(curve, z + 1e-3) - bends.unbend(curve, z - 1e-3)) / 2e-3
+        return np.log(stretch) - bends.unbend(curve, z) ** 2 / 2
+
+    z, (slope, gradient) = bends.bend(curve, x), bends.slopes(curve, x, -x)
+    np.testing.assert_allclose(slope, (bends.bend(curve, x + h) - z) / h, rtol=1e-4)
+    expected = (log_density(z + h) - log_density(z - h)) / (2 * h)
+    np.testing.assert_allclose(gradient, expected, rtol=1e-4, atol=1e-4)
+
+
+def test_only_skewed_coordinates_are_bent_and_only_odd_ones_slackened():
+    rng = np.random.default_rng(4)
+    gamma, logistic, normal = rng.gamma(1, size=400), rng.logistic(size=400), rng.normal(size=400)
+    x = np.column_stack([normal, np.log(gamma), logistic])
+    metric = fitted(x, np.column_stack([-normal, 1 - gamma, -np.tanh(logistic / 2)]))
+    assert metric.bent.tolist() == [1]
+    assert metric.stiffness[0] == 1
+    assert (metric.stiffness[1:] < 0.5).all()
+
+
+def test_skewed_coordinates_among_normal_ones_have_no_bias():
+    def model():
+        ub.latent("x", dist.Normal(0, 1), shape=30)
+        ub.latent("half", dist.HalfNormal(2))
+        ub.latent("share", dist.Beta(8, 0.8))
+
+    fit = ub.infer(build(model), seed=1, draws=20_000, log_likelihood=False)
+    assert fit.sample_stats["n_steps"].mean() < 7
+    for name, law in (("half", stats.halfnorm(0, 2)), ("share", stats.beta(8, 0.8))):
+        assert_moments(law.cdf(fit.posterior[name]), 0.5, 12**-0.5)
+        assert_moments((fit.posterior[name] > law.ppf(0.99)).astype(float), 0.01)
 
 
 def test_target_accept_is_met():
-    for target in (0.6, 0.95):
-        fit = ub.infer(standard(50), seed=1, target_accept=target)
+    model = build(lambda: ub.latent("x", dist.Logistic(0, 1), shape=200))
+    for target in (0.7, 0.95):
+        fit = ub.infer(model, seed=1, target_accept=target)
         assert fit.sample_stats["acceptance_rate"].mean() == pytest.approx(target, abs=0.04)
 
 

@@ -85,6 +85,7 @@ FUNCTIONS: dict[Any, Callable[..., Any]] = {
     math.log: lambda code, x: special.log(as_value(code, x, REAL)),
     math.log1p: lambda code, x: code.call("log1p", x, x),
     math.sqrt: _intrinsic("sqrt"),
+    np.sqrt: _intrinsic("sqrt"),
     np.floor: _intrinsic("floor"),
     run_program: _run_program,
 }

@@ -50,7 +50,8 @@ class Chain:
         for name, rows in self._rows(snapshot.since, self.done).items():
             rows[:] = snapshot.rows[name][: len(rows)]
         self._rng.bit_generator.state = json.loads(snapshot.state["generator"].item())
-        self._set_state({name: np.copy(snapshot.state[name]) for name in self._state()})
+        fresh = self._state()  # What an earlier format lacks stays as it begins.
+        self._set_state({name: np.copy(snapshot.state.get(name, x)) for name, x in fresh.items()})
 
     def _rows(self, since: int, done: int) -> dict[str, np.ndarray]:
         """Views of what is recorded in these iterations."""

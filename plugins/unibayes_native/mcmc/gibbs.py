@@ -21,11 +21,11 @@ from unibayes_native.loops.intrinsics import run_program
 from unibayes_native.mcmc.discrete_steps import Density, Jumps, jump_each, log_density
 from unibayes_native.mcmc.driver import sample
 from unibayes_native.mcmc.full_conditionals import Update, exact_updates, steps_of
+from unibayes_native.mcmc.leapfrog import Workspace, copy
 from unibayes_native.mcmc.learnt_shapes import collapsed, near_an_edge, with_learnt_shapes
 from unibayes_native.mcmc.metric import Metric
 from unibayes_native.mcmc.nuts import NutsChain
-from unibayes_native.mcmc.step_size import adapt_step, has_settled, jittered_step
-from unibayes_native.mcmc.tree import Workspace, copy, transition
+from unibayes_native.mcmc.tree import transition
 from unibayes_native.target import Target, target_of
 
 _PILOT = Gibbs(chains=1, tune=100, draws=100)
@@ -189,11 +189,8 @@ def _sweeps(
         run_program(address, w.table, w.x, current[size:])
         stats[row, 0], stats[row, 5] = current[size], 1
         if size:
-            length, may_split = jittered_step(step, rng, is_tuning), has_settled(step, is_tuning)
-            transition(address, w, metric, rng, length, max_depth, may_split, stats[row])
+            transition(address, w, metric, step, rng, max_depth, is_tuning, stats[row])
             copy(current[:size], w.x)
-            if is_tuning:
-                adapt_step(step, stats[row, 2])
         copy((current if is_tuning else w.x)[: points.shape[1]], points[row])
         budget -= int(stats[row, 5])
         if budget <= 0:

@@ -5,29 +5,42 @@ S Cg S = Cx; its diagonal form is sqrt(Var x / Var g) (Seyboldt, Carlson and Car
 For a normal target that is exact from d + 1 points.
 
 The metric is the diagonal one, then stretched along r eigenvectors of S. So r = 0 is diagonal and
-r = d is dense, and r is chosen to make an effective draw cheapest.
+r = d is dense, and r is chosen to make an effective draw cheapest. They are sought among the
+residuals x + g of the scaled draws, which are 0 in every direction that is already right.
 """
 
+import contextlib
 from typing import NamedTuple
 
 import numpy as np
 
+from unibayes_native.mcmc.bends import bend, fit_bends, misfit, slopes
+
 _RIDGE = 1e-9
 _CLEAR_SAVING = 0.9  # Noise alone promises a little.
-_FEWEST_FOR_DIRECTIONS = 12
+_FEWEST_FOR_DIRECTIONS, _FEWEST_FOR_BENDS = 12, 40
 _ALWAYS_AFFORDABLE = 16  # Directions. Fewer cost no more than Python's own overhead.
+_DIRECTIONS_PER_MISFIT = 4
+_NEGLIGIBLE_MISFIT, _UNSEEN_MISFIT = 0.05, 0.3
+_HEAVY_MISFIT, _MOST_SLACKENED = 0.02, 4
+_STILL_CLIMBING = 3.0  # Times the spread of the log density under a normal.
 
 
 class Metric(NamedTuple):
-    """x = scale * (y stretched along orthonormal directions)."""
+    """x = scale * (y stretched along orthonormal directions), with a few coordinates unbent."""
 
     scale: np.ndarray
     directions: np.ndarray
     stretch: np.ndarray
+    bent: np.ndarray
+    curves: np.ndarray
+    stiffness: np.ndarray
+    """How far a step may take each element of y for a standard normal, from 0 to 1."""
 
     @classmethod
     def diagonal(cls, scale: np.ndarray) -> "Metric":
-        return cls(scale, np.empty((0, len(scale))), np.empty(0))
+        size, no_bends = len(scale), (np.empty(0, np.int64), np.empty((0, 3)))
+        return cls(scale, np.empty((0, size)), np.empty(0), *no_bends, np.zeros(size))
 
 
 def first_metric(gradient: np.ndarray) -> Metric:
@@ -40,35 +53,43 @@ def step_cost(gradient_cost: float, size: int, rank: np.ndarray | int) -> np.nda
     return gradient_cost + 80 + 1.5 * size + rank * (15 + 0.4 * size)
 
 
-def fit_metric(
-    x: np.ndarray, g: np.ndarray, old: Metric, gradient_cost: float, budget: float
-) -> Metric:
-    """A metric for draws `x` with gradients `g`, found in about `budget` nanoseconds.
+def full_fit_cost(count: int, size: int) -> float:
+    """Rough nanoseconds to fit bends and a few directions to so many draws."""
+    return 5e5 + 30 * count * size
 
-    Any budget but 0 buys a dense metric for a few coordinates.
+
+@np.errstate(all="ignore")
+def fit_metric(points: np.ndarray, old: Metric, gradient_cost: float, budget: float) -> Metric:
+    """A metric for rows of a draw, its log density and its gradient, in about `budget` nanoseconds.
+
+    With none it is diagonal. Any other buys bends, and a dense metric for a few coordinates.
     """
-    if len(x) < 3:
+    count, size = len(points), len(old.scale)
+    if count < 3:
         return old
-    x, g = x - x.mean(0), g - g.mean(0)
-    scale = (np.einsum("ij,ij->j", x, x) / np.einsum("ij,ij->j", g, g)) ** 0.25
+    shape = Metric.diagonal(old.scale)
+    if budget and count >= _FEWEST_FOR_BENDS:
+        bent, curves = fit_bends(points[:, :size], points[:, size + 1 :])
+        shape, points = shape._replace(bent=bent, curves=curves), _bent(points, bent, curves)
+    points = points - points.sum(0) / count
+    squares = np.einsum("ij,ij->j", points, points)
+    scale = (squares[:size] / squares[size + 1 :]) ** 0.25
     # A gradient that never changed, as on a flat or linear stretch, says nothing of the scale.
-    scale = np.where(
-        (scale > 0) & (scale < np.inf), np.clip(scale, old.scale / 1e4, old.scale * 1e4), old.scale
+    is_measured = (scale > 0) & (scale < np.inf)
+    scale = np.where(is_measured, scale.clip(old.scale / 1e4, old.scale * 1e4), old.scale)
+    has_arrived = squares[size] / count < _STILL_CLIMBING**2 * (size / 2 + 1)
+    stiffness = np.full(size, float(has_arrived and is_measured.all()))
+    metric, span = (
+        shape._replace(scale=scale, stiffness=stiffness),
+        _affordable_span(count, old, budget),
     )
-    affordable = min(int(np.cbrt(max(budget - 2e5, 0) / 3)), int(budget / x.size))
-    # A run that is cheap only thanks to its directions must be able to find them again.
-    needed = 4 * len(old.stretch) + 8 * bool(len(old.stretch))
-    span = min(len(scale), len(x), max(affordable, needed))
-    if budget and len(scale) <= min(_ALWAYS_AFFORDABLE, len(x)):
-        span = len(scale)
-    if span < min(len(scale), 8) or len(scale) < 2 or len(x) < _FEWEST_FOR_DIRECTIONS:
-        return Metric.diagonal(scale)
-    try:
-        directions, variances = principal_axes(x / scale, g * scale, span)
-    except np.linalg.LinAlgError:  # The chain is on the move, so the old directions are stale.
-        return Metric.diagonal(scale)
-    kept = _worth_stretching(variances, len(scale), gradient_cost)
-    return Metric(scale, np.ascontiguousarray(directions[kept]), np.sqrt(variances[kept]))
+    if not (span or budget):
+        return metric
+    x, g = points[:, :size] / scale, points[:, size + 1 :] * scale
+    # If it fails, the chain is on the move, so the old directions are stale.
+    with contextlib.suppress(np.linalg.LinAlgError):
+        metric = _stretched(metric, x, g, span, gradient_cost) if span else metric
+    return _slackened(metric, x, g)
 
 
 def principal_axes(x: np.ndarray, g: np.ndarray, span: int) -> tuple[np.ndarray, np.ndarray]:
@@ -77,16 +98,62 @@ def principal_axes(x: np.ndarray, g: np.ndarray, span: int) -> tuple[np.ndarray,
     The eigenvalues are measured on draws that the vectors were not fitted to. That shrinks a
     direction that was only noise back to 1.
     """
-    held = len(x) // 3
-    fit_x, fit_g = x[held:] - x[held:].mean(0), g[held:] - g[held:].mean(0)
-    basis = np.eye(span) if span == x.shape[1] else _extreme_subspace(fit_x, fit_g, span)
-    covariances = (
-        (part := a @ basis).T @ part / len(a) + _RIDGE * np.eye(basis.shape[1])
-        for a in (fit_x, fit_g)
-    )
-    directions = (basis @ np.linalg.eigh(_solve_metric(*covariances))[1]).T
-    spread_x, spread_g = ((a[:held] @ directions.T).var(0) + _RIDGE for a in (x, g))
-    return directions, np.sqrt(spread_x / spread_g)
+    held, basis = len(x) // 3, np.eye(span)
+    if span < x.shape[1]:
+        basis = _main_subspace(x[held:] + g[held:], span)
+        x, g = x @ basis, g @ basis
+    centred = (a[held:] - a[held:].mean(0) for a in (x, g))
+    covariances = (a.T @ a / len(a) + _RIDGE * np.eye(span) for a in centred)
+    axes = np.linalg.eigh(_solve_metric(*covariances))[1]
+    spread_x, spread_g = ((a[:held] @ axes).var(0) + _RIDGE for a in (x, g))
+    return (basis @ axes).T, np.sqrt(spread_x / spread_g)
+
+
+def _bent(points: np.ndarray, bent: np.ndarray, curves: np.ndarray) -> np.ndarray:
+    if not len(bent):
+        return points
+    points, gradients = points.copy(), bent + points.shape[1] // 2 + 1
+    points[:, gradients] = slopes(curves.T, points[:, bent], points[:, gradients])[1]
+    points[:, bent] = bend(curves.T, points[:, bent])
+    return points
+
+
+def _affordable_span(count: int, old: Metric, budget: float) -> int:
+    """How many directions can be sought, or 0 if too few to be of use."""
+    size, rank = len(old.scale), len(old.stretch)
+    if size < 2 or count < _FEWEST_FOR_DIRECTIONS or not (budget or rank):
+        return 0
+    affordable = min(int((max(budget - 2e5, 0) / 3) ** (1 / 3)), int(budget / (count * size)))
+    # A run that is cheap only thanks to its directions must be able to find them again.
+    needed = 4 * rank + 8 * bool(rank)
+    span = min(size, count, max(affordable, needed, size * (size <= _ALWAYS_AFFORDABLE)))
+    return span if span >= min(size, 8) else 0
+
+
+def _stretched(
+    metric: Metric, x: np.ndarray, g: np.ndarray, span: int, gradient_cost: float
+) -> Metric:
+    residuals = x + g
+    total = np.vdot(residuals, residuals) / len(x)
+    if not total > _NEGLIGIBLE_MISFIT:
+        return metric
+    wanted = max(_DIRECTIONS_PER_MISFIT * total, _ALWAYS_AFFORDABLE)
+    directions, variances = principal_axes(x, g, int(min(span, wanted)))
+    seen = residuals @ directions.T
+    rest = min(max(total - np.vdot(seen, seen) / len(x), 0), x.shape[1])
+    kept = _worth_stretching(variances, rest, x.shape[1], gradient_cost)
+    return metric._replace(directions=directions[kept].copy("C"), stretch=np.sqrt(variances[kept]))
+
+
+def _slackened(metric: Metric, x: np.ndarray, g: np.ndarray) -> Metric:
+    """Lower the stiffness of the least normal coordinates, by as much in all as one could lose."""
+    u, stretch = metric.directions, metric.stretch
+    y, force = (a + a @ u.T * (s - 1) @ u for a, s in ((x, 1 / stretch), (g, stretch)))
+    misfits = misfit(y.T, force.T)
+    misfits[metric.bent] += 1
+    worst = np.argsort(-misfits)[: min(np.sum(misfits > _HEAVY_MISFIT), _MOST_SLACKENED)]
+    metric.stiffness[worst] *= 1 - max(len(worst), 1) ** -0.5
+    return metric
 
 
 def _solve_metric(cx: np.ndarray, cg: np.ndarray) -> np.ndarray:
@@ -97,27 +164,25 @@ def _solve_metric(cx: np.ndarray, cg: np.ndarray) -> np.ndarray:
     return root @ root.T
 
 
-def _extreme_subspace(x: np.ndarray, g: np.ndarray, span: int) -> np.ndarray:
-    """The widest directions of the draws and the steepest of the gradients, by power iteration."""
-    blocks = []
-    for a in (x, g):
-        block = a[np.linspace(0, len(a) - 1, span // 2).astype(int)].T
-        for _ in range(2):
-            block = np.linalg.qr(a.T @ (a @ block))[0]
-        blocks.append(block)
-    return np.linalg.qr(np.hstack(blocks))[0]
+def _main_subspace(a: np.ndarray, span: int) -> np.ndarray:
+    """The directions in which the rows vary most, by power iteration."""
+    block = a[np.arange(span) * len(a) // span].T
+    for _ in range(2):
+        block = np.linalg.qr(a.T @ (a @ block))[0]
+    return block
 
 
-def _worth_stretching(variances: np.ndarray, size: int, gradient_cost: float) -> np.ndarray:
-    """The directions whose stretching saves more steps than it costs.
+def _worth_stretching(
+    variances: np.ndarray, rest: float, size: int, gradient_cost: float
+) -> np.ndarray:
+    """The directions whose stretching saves more than it costs, given the `rest` of the misfit.
 
-    Steps per effective draw go as σ_max (Σ σ⁻⁴)^¼ (Langmore, Dikovsky, Geraedts, Norgaard and
-    von Behren 2019).
+    The usual leapfrog's steps per effective draw go as σ_max (Σ σ⁻⁴)^¼ (Langmore, Dikovsky,
+    Geraedts, Norgaard and von Behren 2019). For ours, each term of the sum is (σ⁻² - 1)².
     """
     order = np.argsort(-np.abs(np.log(variances)))
     left = np.append(variances[order], 1.0)[::-1]
-    ranks = np.arange(len(left))
     widest = np.maximum.accumulate(left)[::-1]
-    stiffness = size + np.cumsum(left**-2.0 - 1)[::-1]
-    cost = np.sqrt(widest) * stiffness**0.25 * step_cost(gradient_cost, size, ranks)
+    error = rest + _UNSEEN_MISFIT + np.cumsum((1 / left - 1) ** 2)[::-1]
+    cost = np.sqrt(widest) * error**0.25 * step_cost(gradient_cost, size, np.arange(len(left)))
     return order[: np.argmin(cost) if cost.min() < _CLEAR_SAVING * cost[0] else 0]

@@ -7,16 +7,19 @@ from unibayes.engine.requests import NUTS
 from unibayes.language import Model
 from unibayes_native.mcmc.chain import Chain
 from unibayes_native.mcmc.driver import sample
-from unibayes_native.mcmc.metric import Metric, first_metric, fit_metric, step_cost
+from unibayes_native.mcmc.leapfrog import Workspace
+from unibayes_native.mcmc.metric import Metric, first_metric, fit_metric, full_fit_cost, step_cost
 from unibayes_native.mcmc.step_size import new_step, restart_average
-from unibayes_native.mcmc.tree import STATISTICS, Workspace, transitions
-from unibayes_native.mcmc.windows import SHARE_OF_HISTORY, metric_updates
+from unibayes_native.mcmc.tree import STATISTICS, transitions
+from unibayes_native.mcmc.windows import metric_updates
 from unibayes_native.target import Target
 
+_GROWTH = 2.0
 _WINDOWS = (100, 2000)
 _ELEMENTS_IN_A_WINDOW = 2**24
 _SHARE_FOR_FITTING = 0.015
-_FEW_STEPS = 16
+_FEW_STEPS = 2.5  # A better metric is unlikely to save these.
+_STEPS = STATISTICS.index("n_steps")
 # Until the metric is any good, deep trees buy little: (share of the warm-up, greatest depth).
 _EARLY_DEPTHS = ((0.05, 5), (0.15, 7))
 _TYPES = {
@@ -41,10 +44,11 @@ class NutsChain(Chain):
         self._workspace = Workspace.at(start, out, self._program.new_table(), request.max_depth)
         self._metric = first_metric(out[1:])
         self._step = new_step(request.target_accept, max(target.size, 1), request.tune)
-        self._updates = metric_updates(request.tune) if target.size else []
-        self._history = np.empty((0, 2 * target.size + 1))
+        self._updates = metric_updates(request.tune, _GROWTH) if target.size else []
+        self._window = [np.empty((0, 2 * target.size + 1))]
+        """Runs of the points since the last update: the position, log density and gradient."""
         self._longest_window = int(
-            np.clip(_ELEMENTS_IN_A_WINDOW / self._history.shape[1], *_WINDOWS)
+            np.clip(_ELEMENTS_IN_A_WINDOW / (2 * target.size + 1), *_WINDOWS)
         )
         self._stats = np.zeros((self.total, len(STATISTICS)))
         self._positions = np.empty((request.draws, len(start) - 1))
@@ -63,7 +67,7 @@ class NutsChain(Chain):
         while budget > 0 and self.done < self.total:
             before = self.done
             self._advance_within_window(budget)
-            budget -= int(self._stats[before : self.done, STATISTICS.index("n_steps")].sum())
+            budget -= int(self._stats[before : self.done, _STEPS].sum())
 
     def visited(self) -> tuple[np.ndarray, np.ndarray]:
         if not 0 < self.done <= self.tune:
@@ -76,10 +80,12 @@ class NutsChain(Chain):
         tune, done = self.tune, self.done
         end = next(end for end in (*self._updates, tune, self.total) if end > done)
         is_recorded = end in self._updates
+        if is_recorded and end - done > self._longest_window:
+            end, is_recorded = end - self._longest_window, False
         if done >= tune:
             points = self._positions[done - tune :]
         else:
-            points = np.empty((end - done, self._history.shape[1] if is_recorded else 0))
+            points = np.empty((end - done, self._window[0].shape[1] * is_recorded))
         caps = (depth for share, depth in _EARLY_DEPTHS if end <= share * tune)
         max_depth = min(next(caps, self._max_depth), self._max_depth)
         self.done += self._transitions(
@@ -95,13 +101,9 @@ class NutsChain(Chain):
             self._stats[done:end],
         )
         if is_recorded:
-            window = min(int(SHARE_OF_HISTORY * end) + 1, self._longest_window)
-            self._history = np.concatenate([self._history, points[: self.done - done]])[-window:]
+            self._window.append(points if self.done == end else points[: self.done - done].copy())
             if self.done == end:
                 self._refit_metric()
-                restart_average(self._step)
-            if self.done == self._updates[-1]:
-                self._history = self._history[:0].copy()
 
     def _rows(self, since: int, done: int) -> dict[str, np.ndarray]:
         kept = slice(max(since - self.tune, 0), max(done - self.tune, 0))
@@ -109,10 +111,11 @@ class NutsChain(Chain):
 
     def _state(self) -> dict[str, np.ndarray]:
         point = {"x": self._workspace.x, "point": self._workspace.points[0]}
-        return point | {"step": self._step, "history": self._history} | self._metric._asdict()
+        tuning = {"step": self._step, "history": np.concatenate(self._window)}
+        return point | tuning | self._metric._asdict()
 
     def _set_state(self, state: dict[str, np.ndarray]) -> None:
-        self._history = state["history"]
+        self._window = [state["history"]]
         self._metric = Metric(*(state[name] for name in Metric._fields))
         super()._set_state(state)
 
@@ -120,23 +123,20 @@ class NutsChain(Chain):
         return transitions(*arguments)
 
     def _refit_metric(self) -> None:
-        size = len(self._metric.scale)
-        has_moved = np.diff(self._history[:, 0], prepend=np.nan) != 0
-        points = self._history[has_moved]
-        steps = self._stats[self.done // 2 : self.done, STATISTICS.index("n_steps")].mean()
+        points = np.concatenate(self._window)
+        self._window = [points[:0].copy()]
+        steps = self._stats[self.done // 2 : self.done, _STEPS].mean()
         # Not by `draws`, so that a longer run begins as a shorter one does.
-        outlook = steps * self._step_cost() * (2 * self.tune - self.done)
-        # While trajectories are short, directions can save little, so only the last fits seek them.
-        can_wait = steps < _FEW_STEPS and not len(self._metric.stretch)
-        is_diagonal = can_wait and self.done not in self._updates[-2:]
-        with np.errstate(all="ignore"):
-            self._metric = fit_metric(
-                points[:, :size],
-                points[:, size + 1 :],
-                self._metric,
-                self._program.work,
-                0 if is_diagonal else _SHARE_FOR_FITTING * outlook,
-            )
+        budget = _SHARE_FOR_FITTING * steps * self._step_cost() * (2 * self.tune - self.done)
+        saving = (steps - _FEW_STEPS) * self._step_cost() * self.done  # By the next update.
+        cost = full_fit_cost(len(points), len(self._metric.scale))
+        if self.done < self._updates[-1] and saving < 2 * cost:
+            if len(self._metric.stretch) or len(self._metric.bent):
+                return
+            budget = 0
+        has_moved = np.append(True, points[1:, 0] != points[:-1, 0])
+        self._metric = fit_metric(points[has_moved], self._metric, self._program.work, budget)
+        restart_average(self._step)
 
     def _step_cost(self) -> float:
         return float(
