@@ -315,10 +315,72 @@ def test_a_known_variance_leaves_its_effects_random():
     assert (found.n_params, found.log_likelihood) == (0, pytest.approx(direct, abs=3e-3))
 
 
-def test_an_integral_that_does_not_settle_gives_no_bic():
+@ub.model
+def alike_within_groups(width):
+    a, z = ub.latent("a", dist.Flat()), ub.latent("z", dist.Normal(0, 1), shape=(15, width))
+    ub.observe("y", dist.Bernoulli(logits=a + 40 * z.sum(1)[GROUP]), GROUP % 3 == 0)
+
+
+@long
+def test_a_grid_takes_over_where_gauss_nodes_do_not_settle():
+    z, signs = np.linspace(-8, 8, 16001)[:, None], np.where(GROUP[::6] % 3 == 0, 1, -1)
+
+    def cost(a):
+        terms = 6 * special.log_expit(signs * (a + 40 * z)) + special.log_softmax(-(z**2) / 2)
+        return -special.logsumexp(terms, 0).sum()
+
+    best = optimize.minimize_scalar(cost, bounds=(-40, 0))
+    fit = ub.infer(alike_within_groups(1), "mle", random="z", restarts=0, seed=1)
+    assert fit.posterior.attrs["objective"] == pytest.approx(-best.fun, abs=3e-3)
+    assert estimates(fit)["a"] == pytest.approx(best.x, abs=0.1)
+    with pytest.raises(ub.InferenceError, match="quadrature has not converged"):
+        ub.bic(alike_within_groups(2), random="z", restarts=0, seed=1)
+
+
+def test_an_integral_that_does_not_settle_is_refused():
     model = mixed(GROUP % 2, np.ones((len(GROUP), 1)), {"u": GROUP}, "binomial")
-    with pytest.raises(ub.InferenceError, match=r"quadrature has not converged.*`nodes`"):
-        ub.bic(model, restarts=0, seed=1)
+    with pytest.raises(ub.InferenceError, match=r"quadrature has not converged.*`nodes=1`"):
+        ub.infer(model, "mle", restarts=0, seed=1)
+
+
+@ub.model
+def squared(y, noise):
+    """Each group's first effect has two signs, of which a small slope favours one."""
+    a, z = ub.latent("a", dist.Flat()), ub.latent("z", dist.Normal(0, 1), shape=(len(y), 2))
+    ub.observe("y", dist.Normal((z[:, 0] + 0.2) ** 2 + 0.1 * z[:, 1], noise), y)
+    ub.observe("w", dist.Normal(a + z[:, 1], 1), np.zeros(len(y)))
+
+
+@long
+def test_a_second_mode_of_vector_effects_is_reached_or_refused():
+    y, z = np.array([1.3, 1.6, 1.8]), GRID[:, None, None]
+    first = stats.norm.logpdf(y, (z + 0.2) ** 2 + 0.1 * GRID[:, None], 0.8)
+    first = special.logsumexp(first + LOG_MASSES[:, None, None], 0) + LOG_MASSES[:, None]
+
+    def cost(a):
+        return -special.logsumexp(first + stats.norm.logpdf(0, a + GRID[:, None]), 0).sum()
+
+    found = ub.bic(squared(y, 0.8), random="z", restarts=0, seed=1)
+    assert found.log_likelihood == pytest.approx(-optimize.minimize_scalar(cost).fun, abs=0.01)
+    for noise, cause in ((0.5, "quadrature has not converged"), (0.05, "the effects have another")):
+        with pytest.raises(ub.InferenceError, match=f"'z' cannot be integrated out: {cause}"):
+            ub.bic(squared(y, noise), random="z", restarts=0, seed=1)
+
+
+@long
+def test_a_second_mode_of_crossed_effects_is_refused():
+    @ub.model
+    def crossed(y):
+        u, v = (ub.latent(x, dist.Normal(0, 1), shape=6) for x in "uv")
+        ub.observe("y", dist.StudentT(2, ub.latent("a", dist.Flat()) + u[:, None] + v, 0.1), y)
+
+    rng = np.random.default_rng(0)
+    y = rng.normal(size=(6, 1)) + rng.normal(size=6) + rng.normal(0, 0.1, (6, 6))
+    assert ub.bic(crossed(y), random=["u", "v"], restarts=0, seed=1).integration == "laplace"
+    y[0] += np.array([1, -1, 1, -1, 1, -1]) - y[0].mean() + y.mean()  # Two stories of one row.
+    with pytest.raises(ub.InferenceError, match=r"another mode.*`nodes=1`"):
+        ub.infer(crossed(y), "mle", random=["u", "v"], restarts=0, seed=1)
+    assert ub.bic(crossed(y), random=["u", "v"], nodes=1, seed=1).integration == "laplace"
 
 
 @pytest.mark.parametrize(

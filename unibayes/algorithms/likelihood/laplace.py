@@ -132,11 +132,12 @@ class LaplaceMarginal(Split):
         if (near := self._anchor) is not None:
             old, u = near.x[: self._outer], near.x[self._outer :]
             moved = u if near.drift is None else u + near.drift @ (theta - old)
-            if (mode := self._newton(np.concatenate([theta, moved]))) is not None:
+            if (mode := self.mode_from(np.concatenate([theta, moved]))) is not None:
                 return mode
-        return self._newton(self.joint.typical(theta))
+        return self.mode_from(self.joint.typical(theta))
 
-    def _newton(self, x: np.ndarray) -> Mode | None:
+    def mode_from(self, x: np.ndarray) -> Mode | None:
+        """Newton's method in the effects, from a point."""
         joint, outer, last_gain = self.joint, self._outer, np.inf
         factor, is_damped = None, False
         log_joint, slope, entries = joint.expand(x)

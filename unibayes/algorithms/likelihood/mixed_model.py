@@ -2,7 +2,7 @@
 
 import itertools
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import Any
 
@@ -11,14 +11,15 @@ import numpy as np
 from unibayes.algorithms.likelihood.grid import GridMarginal
 from unibayes.algorithms.likelihood.joint import Joint
 from unibayes.algorithms.likelihood.laplace import LaplaceMarginal, Mode
-from unibayes.algorithms.likelihood.quadrature import MOST_WIDTH, Groups, Rule
+from unibayes.algorithms.likelihood.other_modes import other_modes
+from unibayes.algorithms.likelihood.quadrature import MOST_WIDTH, Groups, Rule, reach_of
 from unibayes.algorithms.optimize.ascent import Ascent
 from unibayes.algorithms.optimize.multistart import Search, best_of
 from unibayes.algorithms.optimize.surface import Split, Surface
 from unibayes.density import Starts, Unconstrained
 from unibayes.engine import ONE_BLAS_THREAD, Context
 from unibayes.engine.requests.optimization import RESTARTS
-from unibayes.errors import UnsupportedError
+from unibayes.errors import InferenceError, UnsupportedError
 from unibayes.language import Model
 from unibayes.language.verbs import as_init
 from unibayes.limits import require_memory
@@ -28,12 +29,13 @@ from unibayes.results import Problem
 # search from many starts, so they are few.
 _NODES = {
     1: (9, 15, 25, 41, 65, 101, 161),
-    2: (1, 5, 9, 15, 25, 41, 65),
+    2: (1, 5, 9, 15, 25, 41, 65, 101),
     3: (1, 5, 7, 11, 15, 21),
     4: (1, 3, 5, 7, 9),
 }
 _GRID_NODES = (256, 512, 1024, 2048, 4096, 8192)
 _ERROR_SOUGHT, _ERROR_ALLOWED = 2e-3, 0.01  # In the log likelihood.
+_MISSED_BY_LAPLACE = 0.1  # Its error at one mode is often as large.
 # A start costs a factorisation at each step, so fewer are made above so many effects.
 _FEWER_RESTARTS = {2000: 0, 200: 2}
 _SAME_LOG_DENSITY = 1e-4
@@ -46,18 +48,30 @@ class Maximum:
     integration: str
     """Which of "exact", "quadrature" and "laplace" it was."""
     error: float
-    """How far the finest rule of quadrature moved the log likelihood, if it was ever needed."""
+    """If the finest rule of quadrature was needed, how far others move the log likelihood."""
+    missed: float = 0.0
+    """What other modes of the effects would add to the log likelihood, if that matters."""
 
     @property
     def problems(self) -> list[Problem]:
-        if self.error < _ERROR_ALLOWED:
+        if self.missed:
+            cause = (
+                "the effects have another mode, which an expansion around the first leaves out, so "
+                f"the log likelihood is short by about {self.missed:.2g} or more"
+            )
+        elif not self.error < _ERROR_ALLOWED:
+            cause = (
+                f"quadrature has not converged: rules of about {self.objective.nodes} nodes differ "
+                f"by {self.error:.2g} in log likelihood, as when a group's outcomes are all alike"
+            )
+        else:
             return []
-        cause = (
-            f"quadrature has not converged: {self.objective.nodes} nodes moved the log likelihood "
-            f"by {self.error:.2g}, as when the outcomes within each group are all alike"
-        )
-        remedy = "Use NUTS on the whole model, or set `nodes` to accept an approximation"
+        remedy = "Use NUTS on the whole model, or set `nodes=1` to accept Laplace's approximation"
         return [Problem(self.objective.joint.names[0], cause, remedy)]
+
+    def require_accurate(self) -> None:
+        for name, cause, remedy, _ in self.problems:
+            raise InferenceError(f"{name!r} cannot be integrated out: {cause}. {remedy}.")
 
     @property
     def values(self) -> dict[str, np.ndarray]:
@@ -105,7 +119,8 @@ class MixedModel:
         context.require_no_executor("Optimisation")
         with np.errstate(all="ignore"), ONE_BLAS_THREAD:
             try:
-                return self._around_modes(restarts, nodes, context)
+                best = self._around_modes(restarts, nodes, context)
+                return self._checked(best) if nodes is None else best
             except UnsupportedError:
                 if nodes is not None or not (self.joint.has_fixed_corners and self._suits_grid):
                     raise
@@ -130,6 +145,29 @@ class MixedModel:
             partial(self.objective, near=objective.mode(found.best.x)), ladder, found
         )
 
+    def _checked(self, best: Maximum) -> Maximum:
+        """Taken on by a rule that reaches other modes, or by a grid if no rule has settled."""
+        while isinstance(best.objective, LaplaceMarginal) and best.integration != "exact":
+            if best.problems and self._suits_grid:
+                first = self._again(self._grid(_GRID_NODES[0]), best.search)
+                on_grid = self._refined(self._grid, _GRID_NODES, first)
+                # As a spread grows without end, the likelihood settles and its mode does not.
+                return best if on_grid.search.faults else on_grid
+            if best.problems or (mode := best.objective.mode(best.search.best.x)) is None:
+                break
+            missed, distance = other_modes(self.joint, mode)
+            if missed < (_ERROR_ALLOWED if self._groups else _MISSED_BY_LAPLACE):
+                break
+            rungs = _NODES[self._groups.width] if self._groups else ()
+            ladder = [count for count in rungs if reach_of(count) > distance + 1]
+            if len(ladder) < 2:
+                return replace(best, missed=missed)
+            if best.objective.nodes >= ladder[0]:
+                break
+            rule = partial(self.objective, near=mode)
+            best = self._refined(rule, ladder, self._again(rule(ladder[0]), best.search))
+        return best
+
     def _refined(
         self,
         rule: Callable[[int], LaplaceMarginal | GridMarginal],
@@ -137,11 +175,16 @@ class MixedModel:
         found: Search,
     ) -> Maximum:
         """The search on the first rule of a `ladder`, taken on until finer ones agree with it."""
-        objective, error = rule(ladder[0]), 0.0
-        for rung in range(1, len(ladder)):
+        # The last is checked too. Rules with nearly as many nodes would share its error.
+        objective = rule(ladder[0])
+        counts = [*ladder, round(ladder[-1] * 1.25), round(ladder[-1] / 1.25)]
+        for rung in range(1, len(ladder) + 1):
             # One finer rule may agree by chance, since the search seeks out the errors.
-            finer = [rule(count) for count in ladder[rung : rung + 2]]
+            finer = [rule(count) for count in counts[rung : rung + 2]]
             gaps = (abs(x.value(found.best.x[None])[0] - found.best.log_density) for x in finer)
+            if rung == len(ladder):
+                error = np.max(list(gaps))
+                break
             error = next((gap for gap in gaps if not gap < _ERROR_SOUGHT), 0.0)
             if not error and objective.nodes > 1:
                 break

@@ -34,9 +34,10 @@ def maximize_likelihood(model: Model, request: MLE, context: Context, compile: C
     starting, integration = dataclasses.replace(context, init=init), dict.fromkeys(random, "exact")
     if likelihood.mixed:
         best = likelihood.mixed.maximize(request.restarts, request.nodes, starting)
+        best.require_accurate()
         found, values = best.search, best.values
         integration |= dict.fromkeys(likelihood.rest, best.integration)
-        attrs, problems = best.attrs, best.problems
+        attrs = best.attrs
         notes = [f"{likelihood.rest} were integrated out by unibayes, not by the library"]
         notes *= not is_native
     else:
@@ -46,7 +47,7 @@ def maximize_likelihood(model: Model, request: MLE, context: Context, compile: C
             marginal, objective, RESTARTS if restarts is None else restarts, starting, explore=True
         )
         ignored = {shared_code_note(latent, latent.prior) for latent in marginal.latents}
-        values, attrs, problems = found.values, {}, []
+        values, attrs = found.values, {}
         notes = [note for note in objective.notes if note not in ignored]
     unused = unused_effects(model, random)
     if len(values) < len((used := without_latents(model, unused)).latents):
@@ -59,7 +60,7 @@ def maximize_likelihood(model: Model, request: MLE, context: Context, compile: C
         | {"n_params": found.space.size, "random": list(random), "integration": integration}
         | attrs,
         notes=notes,
-        problems=found.problems("likelihood") + problems,
+        problems=found.problems("likelihood"),
         groups={
             "optimization": found.trace_group(model),
             "standard_errors": standard_errors(found, model),

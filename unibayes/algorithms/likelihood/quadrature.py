@@ -129,6 +129,14 @@ class Rule:
             yield part, points
 
 
+def reach_of(nodes: int) -> float:
+    """How many standard deviations from the mode a rule's last node that counts lies."""
+    from scipy.special import roots_hermitenorm
+
+    z, weights = roots_hermitenorm(nodes)
+    return float(z[weights > LEAST_WEIGHT].max())
+
+
 def _summands(total: Expr, effects: list[Expr]) -> Iterator[Expr]:
     """Arrays whose elements add up to the part of a scalar that depends on the effects."""
     live = graph.depends_on(graph.topological([total]), effects)

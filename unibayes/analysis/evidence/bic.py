@@ -25,7 +25,6 @@ from unibayes.results import Verdict
 
 # The faults of a mode that leave k or L undefined.
 _FATAL = ("flat", "unbounded", "unconverged")
-_MOST_ERROR = 0.1  # Of quadrature, in log L.
 _OF_TRIALS = (dist.Binomial, dist.BetaBinomial, dist.Multinomial, dist.DirichletMultinomial)
 _HOW = {"quadrature": " by quadrature", "laplace": " by Laplace's method"}
 
@@ -103,8 +102,8 @@ def bic(
     n = count if n_obs is None else as_count("n_obs", n_obs, 1)
     notes = _doubts(model, effects) + _doubts_of_count(model, n) * (n_obs is None)
     if not any(x.value.size for x in model.latents if x.name not in effects):
-        value, how, doubts = _without_parameters(model, effects, request.nodes, backend)
-        return BIC(value, 0, n, effects, (*notes, *doubts), how if effects else None)
+        value, how = _without_parameters(model, effects, request.nodes, backend)
+        return BIC(value, 0, n, effects, tuple(notes), how if effects else None)
 
     fit = infer_quietly(model, request, backend=backend, seed=seed, log_likelihood=False)
     problems = results.json_attribute(fit, "problems", [])
@@ -112,34 +111,27 @@ def bic(
         results.json_attribute(fit, "faults", []), problems, strict=False
     ):
         if kind in _FATAL:
-            raise _no_bic(model, cause, remedy)
+            raise InferenceError(f"{model.name!r} has no BIC: {cause}. {remedy}.")
     notes += [cause for _, cause, _ in problems]
     attrs, ways = results.attributes(fit), results.json_attribute(fit, "integration", {}).values()
-    if not attrs.get("quadrature_error", 0) < _MOST_ERROR:
-        raise _no_bic(model, *problems[-1][1:])
     roughest = next((x for x in ("laplace", "quadrature", "exact") if x in ways), None)
     return BIC(
         float(attrs["objective"]), int(attrs["n_params"]), n, effects, tuple(notes), roughest
     )
 
 
-def _no_bic(model: Model, cause: str, remedy: str) -> InferenceError:
-    return InferenceError(f"{model.name!r} has no BIC: {cause}. {remedy}.")
-
-
 def _without_parameters(
     model: Model, effects: tuple[str, ...], nodes: int | None, backend: str
-) -> tuple[float, str, list[str]]:
-    """The log likelihood, how the effects were integrated out, and reasons to doubt it."""
+) -> tuple[float, str]:
+    """The log likelihood, and how the effects were integrated out."""
     likelihood = likelihood_of(model, effects, backend == "native")
     if likelihood.mixed:
         best = likelihood.mixed.maximize(0, nodes, Context(0))
-        if not best.error < _MOST_ERROR:
-            raise _no_bic(model, best.problems[0].cause, best.problems[0].remedy)
-        return best.search.best.log_density, best.integration, [x.cause for x in best.problems]
+        best.require_accurate()
+        return best.search.best.log_density, best.integration
     marginal = likelihood.exact.model
     point = {latent.name: np.zeros(latent.shape) for latent in marginal.latents}
-    return log_density(marginal, point, backend=backend), "exact", []
+    return log_density(marginal, point, backend=backend), "exact"
 
 
 def _count(model: Model) -> int:
