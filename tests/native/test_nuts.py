@@ -150,7 +150,8 @@ def test_target_accept_is_met():
     model = build(lambda: ub.latent("x", dist.Logistic(0, 1), shape=200))
     for target in (0.7, 0.95):
         fit = ub.infer(model, seed=1, target_accept=target)
-        assert fit.sample_stats["acceptance_rate"].mean() == pytest.approx(target, abs=0.04)
+        # The mean of the steps tried is a little safer than they were.
+        assert target - 0.02 < fit.sample_stats["acceptance_rate"].mean() < target + 0.06
 
 
 def test_init_is_where_chains_start():

@@ -32,30 +32,35 @@ def entry(function: Callable[..., int]) -> Callable[..., int]:
 
     @functools.wraps(function)
     def call(*arguments: Any) -> int:
-        kinds, words = zip(*_flattened(arguments), strict=True)
+        found, words = list[str](), list[int]()
+        _flatten(arguments, found, words)
+        kinds = tuple(found)
         with _LOCK:
             if kinds not in loaded:
                 code = _code(function, arguments, kinds)
                 loaded[kinds] = _PROTOTYPE(code.address), code
-        packed = np.array([word for some in words for word in some], np.int64)
+        packed = np.array(words, np.int64)
         return loaded[kinds][0](packed.ctypes.data)
 
     return call
 
 
-def _flattened(arguments: tuple) -> Iterator[tuple[str, tuple[int, ...]]]:
-    """The kind of each argument, and the words from which compiled code rebuilds it."""
+def _flatten(arguments: tuple, kinds: list[str], words: list[int]) -> None:
+    """Add the kind of each argument, and the words from which compiled code rebuilds it."""
     for x in arguments:
-        if isinstance(x, tuple):
-            yield from _flattened(x)
-        elif isinstance(x, np.ndarray):
+        if isinstance(x, np.ndarray):
             if not x.flags.c_contiguous:
                 raise ValueError("A compiled loop takes only C-ordered arrays.")
-            yield f"{x.dtype.char}{x.ndim}", (x.ctypes.data, *x.shape)
+            kinds.append(x.dtype.char * (x.ndim + 1))
+            words += (x.ctypes.data, *x.shape)
+        elif isinstance(x, tuple):
+            _flatten(x, kinds, words)
         elif isinstance(x, np.random.Generator):
-            yield "generator", (x.bit_generator.ctypes.bit_generator.value or 0,)
+            kinds.append("generator")
+            words.append(x.bit_generator.ctypes.bit_generator.value or 0)
         else:
-            yield "integer", (x.__index__(),)
+            kinds.append("integer")
+            words.append(x.__index__())
 
 
 def _rebuilt(x: Any, words: Iterator[ir.Value]) -> Any:

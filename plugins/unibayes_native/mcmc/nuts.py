@@ -21,7 +21,7 @@ _SHARE_FOR_FITTING = 0.015
 _FEW_STEPS = 2.5  # A better metric is unlikely to save these.
 _STEPS = STATISTICS.index("n_steps")
 # Until the metric is any good, deep trees buy little: (share of the warm-up, greatest depth).
-_EARLY_DEPTHS = ((0.05, 5), (0.15, 7))
+_EARLY_DEPTHS = ((0.1, 5), (0.2, 7))
 _TYPES = {
     "tree_depth": np.int64,
     "n_steps": np.int64,
@@ -86,15 +86,13 @@ class NutsChain(Chain):
             points = self._positions[done - tune :]
         else:
             points = np.empty((end - done, self._window[0].shape[1] * is_recorded))
-        caps = (depth for share, depth in _EARLY_DEPTHS if end <= share * tune)
-        max_depth = min(next(caps, self._max_depth), self._max_depth)
         self.done += self._transitions(
             self._program.address,
             self._workspace,
             self._metric,
             self._step,
             self._rng,
-            max_depth,
+            self._depth_until(end),
             done < tune,
             budget,
             points,
@@ -104,6 +102,10 @@ class NutsChain(Chain):
             self._window.append(points if self.done == end else points[: self.done - done].copy())
             if self.done == end:
                 self._refit_metric()
+
+    def _depth_until(self, end: int) -> int:
+        caps = (depth for share, depth in _EARLY_DEPTHS if end <= share * self.tune)
+        return min(next(caps, self._max_depth), self._max_depth)
 
     def _rows(self, since: int, done: int) -> dict[str, np.ndarray]:
         kept = slice(max(since - self.tune, 0), max(done - self.tune, 0))
