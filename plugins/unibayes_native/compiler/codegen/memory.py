@@ -24,7 +24,12 @@ from unibayes_native.compiler.codegen.ir import (
 )
 
 LARGEST_LITERAL = 16
-_TYPES = {REAL: np.float64, INT32: np.int32, INT16: np.int16, INT8: np.int8}
+_TYPES: dict[str, np.dtype] = {
+    REAL: np.dtype(np.float64),
+    INT32: np.dtype(np.int32),
+    INT16: np.dtype(np.int16),
+    INT8: np.dtype(np.int8),
+}
 _LINE = 8  # Numbers in a cache line.
 _LARGEST_ALIGNED = 2**17  # Aligning takes a copy, and pays only for what stays in a cache.
 
@@ -126,7 +131,7 @@ class Memory:
         if view.base.first_use is None:
             view.base.first_use = self.clock
         view.base.last_use = self.clock
-        return self._entry((view.base, view.offset * _TYPES[view.kind]().nbytes), POINTER)
+        return self._entry((view.base, view.offset * _TYPES[view.kind].itemsize), POINTER)
 
     def row(self, view: View, position: Value) -> View:
         """The view at a position on its first axis that is known only at run time."""

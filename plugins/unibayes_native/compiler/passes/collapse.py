@@ -131,7 +131,7 @@ def _weighted(x: Expr) -> Expr | None:
 
 def addends(x: Expr) -> list[Expr]:
     """A few terms whose sum is `x`."""
-    terms, waiting = [], [(x, False)]
+    terms, waiting = list[Expr](), [(x, False)]
     while waiting:
         x, is_negated = waiting.pop()
         if x.op in ("add", "subtract") and len(terms) + len(waiting) < _MOST_TERMS:
