@@ -1,7 +1,7 @@
 """The one way from the core to compiled code."""
 
 from collections.abc import Callable, Sequence
-from typing import Any, Protocol, runtime_checkable
+from typing import Any, NamedTuple, Protocol, cast
 
 import numpy as np
 
@@ -35,13 +35,45 @@ class LogDensity(Protocol):
         return False
 
 
+def values_and_grads(density: LogDensity, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """With -inf and no slope wherever anything is not finite."""
+    is_point = np.isfinite(rows.sum(1))
+    values, slopes = density.value_and_grad(rows if is_point.all() else np.nan_to_num(rows))
+    is_usable = is_point & np.isfinite(values + slopes.sum(1))
+    if is_usable.all():
+        return values, slopes
+    return np.where(is_usable, values, -np.inf), np.where(is_usable[:, None], slopes, 0)
+
+
+class Ends(NamedTuple):
+    """Where optimisations have got to, a row for each."""
+
+    x: np.ndarray
+    log_density: np.ndarray
+    variances: np.ndarray
+    """A rough guess at each coordinate's, given the others."""
+    is_moving: np.ndarray
+
+    def rows(self, which: np.ndarray | list[int]) -> "Ends":
+        return Ends(*(column[which] for column in self))
+
+
+class Ascents(Protocol):
+    """Optimisations from many starts. Each stops once two steps running gain too little."""
+
+    @property
+    def ends(self) -> Ends: ...
+
+    def advance(self, rounds: int) -> None:
+        """Give each so many more gradients."""
+
+
 class Compile(Protocol):
     """A back end's `compile`. Without `jacobian`, the density is that of the latents themselves."""
 
     def __call__(self, model: Model, *, jacobian: bool = True) -> LogDensity: ...
 
 
-@runtime_checkable
 class Compiler(Protocol):
     """A back end that compiles any graph, and not only a model's density."""
 
@@ -52,12 +84,15 @@ class Compiler(Protocol):
     ) -> Callable[[np.ndarray], np.ndarray]:
         """A function from the inputs to the outputs, each laid end to end on a last axis."""
 
+    def ascents(
+        self, density: LogDensity, starts: np.ndarray, tolerance: float, cores: int
+    ) -> Ascents:
+        """On a density that any back end compiled."""
+
 
 def native_compiler() -> Compiler:
     """For work that belongs to no back end, such as bridge sampling on any back end's draws."""
-    backend = REGISTRY.get("native")
-    assert isinstance(backend, Compiler)
-    return backend
+    return cast("Compiler", REGISTRY.get("native"))
 
 
 use_for_long_loops(lambda inputs, outputs: native_compiler().program(inputs, outputs))

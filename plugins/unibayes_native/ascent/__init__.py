@@ -1,0 +1,1 @@
+"""Climb a log density from many starts, for the search for modes."""
