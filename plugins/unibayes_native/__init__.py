@@ -9,6 +9,7 @@ from unibayes.algorithms.density_methods import density_methods
 from unibayes.cache import per_model
 from unibayes.density import log_joint
 from unibayes.engine import Method, MethodTable, hookimpl, refuse_nothing, requests
+from unibayes.engine.compiler import Ascents, LogDensity
 from unibayes.graph import Expr
 from unibayes.language import Model
 from unibayes.results import version
@@ -75,6 +76,13 @@ class Native(MethodTable):
     version = version("unibayes")
     compile = staticmethod(_compile)
     program = staticmethod(_program)
+
+    def ascents(
+        self, density: LogDensity, starts: np.ndarray, tolerance: float, cores: int
+    ) -> Ascents:
+        from unibayes_native.ascent.ascents import Lbfgs
+
+        return Lbfgs(density, starts, tolerance, cores)
 
     def gibbs_steps(self, model: Model) -> dict[str, str]:
         from unibayes_native.mcmc.full_conditionals import exact_updates, steps_of
