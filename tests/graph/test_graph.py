@@ -1,3 +1,5 @@
+import sys
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -11,6 +13,7 @@ from support.graphs import RandomGraph
 from support.numerics import finite_difference
 from unibayes import graph
 from unibayes import math as m
+from unibayes.graph.evaluate import evaluator
 
 BLOCK = np.random.default_rng(0).normal(size=(3, 4, 5))
 X = graph.variable("x", BLOCK.shape)
@@ -170,3 +173,20 @@ def test_many_points_in_chunks_equal_each_alone():
         alone = graph.evaluate(outputs, {x: value[i] for x, value in points.items()})
         for value, expected in zip(values, alone, strict=True):
             np.testing.assert_allclose(value[i], expected, rtol=1e-14, strict=True)
+
+
+@pytest.mark.parametrize("odd", [0.5, np.inf])
+def test_a_kept_evaluator_compiles_wide_arithmetic_to_the_same_values(odd, monkeypatch):
+    module, compiled = sys.modules[evaluator.__module__], []
+    (compiler,) = module._compilers
+    monkeypatch.setattr(module, "_compilers", [lambda *x: compiled.append(x) or compiler(*x)])
+    scale = graph.variable("scale")
+    outputs = [m.log1p(m.exp(X) * scale).sum(), X / m.sqrt(1 + scale * BLOCK**2) + 0 * scale, scale]
+    points = {X: np.random.default_rng(1).normal(size=(3000, *X.shape)), scale: np.ones(3000)}
+    points[scale][2000] = odd
+    expected = graph.evaluate_many(outputs, points, 3000)
+    assert not compiled
+    values = evaluator(outputs, list(points), 3000, is_kept=True)(points, 3000)
+    assert compiled
+    for pair in zip(values, expected, strict=True):
+        np.testing.assert_allclose(*pair, rtol=1e-13, strict=True)

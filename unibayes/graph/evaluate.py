@@ -28,6 +28,7 @@ Step = tuple[int, Callable[..., Any], Expr, list[int], list[int]]
 _USUAL_ELEMENTS, _MOST_ELEMENTS = 2**14, 2**18
 _FEWEST_POINTS = 32  # A matrix of data is read once for all of them.
 _MOST_LOOP_OPERATIONS = 100_000  # NumPy takes about as long over these as compiling does.
+_PASSES_PER_COMPILING = 30_000  # NumPy writes so many elements while one node compiles.
 _ELEMENTS_PER_OPERATION = 500  # So many cost as much as calling NumPy at all.
 _USUAL_ATTEMPTS = 10  # For each time of an ODE.
 _compilers: list[Compiler] = []
@@ -50,29 +51,48 @@ def evaluate_many(outputs: Sequence[Expr], points: Mapping[Expr, Array], count: 
     return evaluator(outputs, list(points), count)(points, count)
 
 
-def evaluator(outputs: Sequence[Expr], inputs: Sequence[Expr], count: int) -> Evaluator:
-    """`evaluate_many` as a function of the points, of which there will be `count` in all."""
+def evaluator(
+    outputs: Sequence[Expr], inputs: Sequence[Expr], count: int, *, is_kept: bool = False
+) -> Evaluator:
+    """`evaluate_many` as a function of the points, of which there will be `count` in all.
+
+    Long loops are compiled; and if the function `is_kept`, so is arithmetic on long arrays.
+    """
     order = topological(outputs, stop=set(inputs))
     chunk = _points_per_chunk(order)
-    by_numpy = partial(_in_chunks, outputs, order, chunk)
+
+    def by_numpy(points: Mapping[Expr, Array], count: int) -> list[Array]:
+        run = _prepared(list(points), outputs, order)
+        return _in_chunks(run, list(points.values()), outputs, chunk, count)
+
     # Both the steps and the chunks grow with a series, so NumPy's time would be quadratic.
     is_long = _loop_operations(order, -(-count // chunk), count) > _MOST_LOOP_OPERATIONS
-    if not (is_long and _compilers) or any(node.op == "variable" for node in order):
+    is_wide = is_kept and count * _passes_saved(order) > _PASSES_PER_COMPILING * len(order)
+    if not (_compilers and (is_long or is_wide)) or any(node.op == "variable" for node in order):
         return by_numpy
     used = {*outputs, *(arg for node in order for arg in node.args)}
     fresh = {x: variable("input", x.shape) for x in inputs if x in used and x.size}
     program = _compilers[0](list(fresh.values()), substitute(outputs, fresh))
     ends = np.cumsum([x.size for x in outputs])
+    rows = _FEWEST_POINTS + _MOST_ELEMENTS // (2 + 4 * int(ends[-1]))
+
+    def run(*given: Array) -> list[Array]:
+        columns = _aligned(np.zeros((1, 0)), *(x.reshape(len(x), -1) for x in given))
+        parts = np.split(program(np.hstack(columns)), ends[:-1], axis=1)
+        return [part.reshape(len(part), *x.shape) for part, x in zip(parts, outputs, strict=True)]
 
     def compiled(points: Mapping[Expr, Array], count: int) -> list[Array]:
-        columns = [np.broadcast_to(points[x], (count, *x.shape)).reshape(count, -1) for x in fresh]
-        rows = np.hstack([np.zeros((count, 0)), *columns])
-        if not np.isfinite(rows).all():  # Compiled code takes its inputs to be finite.
+        if not all(np.isfinite(points[x]).all() for x in fresh):  # Compiled code takes them to be.
             return by_numpy(points, count)
-        parts = np.split(program(rows), ends[:-1], axis=1)
-        return [part.reshape(count, *x.shape) for part, x in zip(parts, outputs, strict=True)]
+        return _in_chunks(run, [points[x] for x in fresh], outputs, rows, count)
 
     return compiled
+
+
+def _passes_saved(order: list[Expr]) -> float:
+    """The elements that NumPy writes at a point, less its gain from one product for all points."""
+    shared = (x for node in order if node.op == "matmul" for x in node.args if x.is_known)
+    return sum(x.size for x in order if x.op in ELEMENTWISE) - sum(x.size for x in shared) / 4
 
 
 def _loop_operations(order: list[Expr], chunks: int, count: int) -> float:
@@ -97,14 +117,17 @@ def _points_per_chunk(order: list[Expr]) -> int:
 
 
 def _in_chunks(
-    outputs: Sequence[Expr], order: list[Expr], chunk: int, points: Mapping[Expr, Array], count: int
+    run: Callable[..., list[Array]],
+    points: list[Array],
+    outputs: Sequence[Expr],
+    chunk: int,
+    count: int,
 ) -> list[Array]:
-    run = _prepared(list(points), outputs, order)
     results = [np.empty((count, *node.shape)) for node in outputs]
     with np.errstate(all="ignore"):
         for start in range(0, count, chunk):
             part = slice(start, start + chunk)
-            given = (np.asarray(x[part] if len(x) > 1 else x, float) for x in points.values())
+            given = (np.asarray(x[part] if len(x) > 1 else x, float) for x in points)
             for result, value in zip(results, run(*given), strict=True):
                 result[part] = value
     return results

@@ -1,20 +1,24 @@
 """Carry starts over to a rewritten model, and its draws back to the user's."""
 
 import dataclasses
+from collections.abc import Callable
 
 import numpy as np
 
-from unibayes import results
+from unibayes import graph, results
+from unibayes.cache import per_model
 from unibayes.density import Settings, Starts
 from unibayes.density.starts import given_starts
 from unibayes.engine import Backend, Context, Draws
 from unibayes.errors import InferenceError
+from unibayes.graph.evaluate import evaluator
 from unibayes.language import Model
 from unibayes.passes.reparameterize import Reparameterized
 from unibayes.passes.rewrite import Rewrite, Values
 from unibayes.results import Problem
 
 _RESTORING_STREAM = 8
+_USUAL_DRAWS = 4000
 
 
 def with_starts_carried(
@@ -51,9 +55,7 @@ def restored(rewrite: Rewrite, draws: Draws, context: Context) -> Draws:
     settings, lead = results.as_settings(rewrite.model, draws.values)
     stats = {name: column for name, column in draws.stats.items() if name != "lp"}
     if isinstance(rewrite, Reparameterized):
-        log_jacobian, *columns = settings.evaluate_all(
-            [rewrite.log_jacobian, *rewrite.formulas.values()]
-        )
+        log_jacobian, *columns = _restorer(rewrite)(settings)
         flat = dict(zip(rewrite.formulas, columns, strict=True))
         if "lp" in draws.stats:
             stats = {**draws.stats, "lp": draws.stats["lp"] - log_jacobian.reshape(lead)}
@@ -63,6 +65,15 @@ def restored(rewrite: Rewrite, draws: Draws, context: Context) -> Draws:
         flat = rewrite.restore(settings.values, settings.count, rng)
     values = {name: column.reshape(lead + column.shape[1:]) for name, column in flat.items()}
     return dataclasses.replace(draws, values=values, stats=stats)
+
+
+@per_model
+def _restorer(change: Reparameterized) -> Callable[[Settings], list[np.ndarray]]:
+    """Made for a usual count, so that a longer run begins with the same draws to the last bit."""
+    outputs = [change.log_jacobian, *change.formulas.values()]
+    inputs = graph.variables(outputs)
+    evaluate = evaluator(outputs, inputs, _USUAL_DRAWS, is_kept=True)
+    return lambda at: evaluate({x: at.values[x.detail] for x in inputs}, at.count)
 
 
 def _in_the_users_names(change: Reparameterized, draws: Draws) -> Draws:
