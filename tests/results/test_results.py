@@ -30,6 +30,8 @@ def test_arviz_takes_a_result_as_it_is():
     "labels",
     [
         [datetime.date(2020, 1, 1), datetime.date(2021, 1, 1)],
+        [datetime.date(1500, 1, 1), datetime.date(2500, 1, 1)],
+        [datetime.date(1700, 1, 1), datetime.date(2200, 1, 1)],
         pd.date_range("2020", periods=2, tz="Asia/Tokyo"),
         pd.period_range("2020-01", periods=2, freq="M"),
         pd.interval_range(0, 2),
