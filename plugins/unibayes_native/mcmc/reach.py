@@ -51,7 +51,7 @@ def _require_density(model: Model, proposal: Any, names: list[str], probes: Valu
     for name, is_unreached in unreached.items():
         shares = np.mean(is_unreached, 0) if np.ndim(is_unreached) else np.zeros(())
         if shares.max() > _MOST_UNREACHED:
-            element = np.unravel_index(shares.argmax(), shares.shape)
+            element: Any = np.unravel_index(shares.argmax(), shares.shape)
             missed = probes[name][:, *element][is_unreached[:, *element]]
             raise ModelError(
                 f"The proposal for {name!r} cannot reach about {shares.max():.0%} of its "
@@ -97,7 +97,7 @@ class _Routes:
             if idle == _PATIENCE:
                 break
             # The other latents move too, and the proposal may read them.
-            laws = self._laws(now, self._rng.integers(_PROBES) if idle % 2 else goal)
+            laws = self._laws(now, int(self._rng.integers(_PROBES)) if idle % 2 else goal)
             idle += 1
             for name, x in now.items():
                 there = self._probes[name][goal]
