@@ -9,6 +9,7 @@ from unibayes import dist
 from unibayes_native.em import multistart as fitting
 from unibayes_native.em.steps import Steps
 from unibayes_native.em.whitened_sums import whitened_sums
+from unibayes_native.target import Target
 
 pytestmark = pytest.mark.filterwarnings("error::unibayes.DiagnosisWarning")
 
@@ -341,3 +342,22 @@ def test_a_component_too_many_is_a_flat_direction():
 def test_refusals(options, words):
     with pytest.raises(ub.UnibayesError, match=words):
         em(normals(TWO), **options)
+
+
+@pytest.mark.parametrize(("shift", "is_cheap"), [(0, True), (1e8, False)])
+def test_e_steps_give_the_errors_that_exact_derivatives_do(shift, is_cheap, monkeypatch):
+    @ub.model
+    def model():
+        mu, sd = each("mu", dist.Normal(shift, 5)), each("sd", dist.HalfNormal(5))
+        ub.observe("y", dist.Mixture(weights(), dist.Normal(mu, sd)), TWO + shift)
+
+    compiled, hessian = [], Target.hessian
+    monkeypatch.setattr(Target, "hessian", lambda *x: compiled.append(1) or hessian(*x))
+    fit = em(model(), restarts=2)
+    assert (not compiled, fit.posterior.attrs["times_found"]) == (is_cheap, 3)
+    start = dict(zip(("w", "mu", "sd"), point(fit, "w", "mu", "sd"), strict=True))
+    exact = ub.infer(model(), "mle", init=start, seed=1)
+    assert log_density(fit) == pytest.approx(log_density(exact), abs=1e-6)
+    for name in start:
+        errors = (np.sort(x.standard_errors[name].values, None) for x in (fit, exact))
+        np.testing.assert_allclose(*errors, rtol=1e-4)

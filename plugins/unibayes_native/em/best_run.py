@@ -34,6 +34,11 @@ class Ending(NamedTuple):
         return not self.state.collapse and all(x.kind != "unbounded" for x in self.faults)
 
     @property
+    def is_ordinary(self) -> bool:
+        """Whether Newton's method confirmed a mode, and found no fault."""
+        return self.ascent is not None and not (self.state.collapse or self.faults)
+
+    @property
     def has_ended(self) -> bool:
         """Whether it would have gone no higher, or not high enough, with more time."""
         if self.ascent is not None:

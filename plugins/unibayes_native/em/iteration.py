@@ -22,7 +22,7 @@ class Run:
     """It is at `state`, with the `trace` of the objective on its way."""
 
     def __init__(self, steps: Steps, space: Unconstrained, start: State) -> None:
-        self._steps, self.space, self._longest = steps, space, _LEAP_GROWTH
+        self.steps, self.space, self._longest = steps, space, _LEAP_GROWTH
         self.state, self.trace = start, [start.log_density]
         self.has_settled = self.is_outrun = False
 
@@ -53,7 +53,7 @@ class Run:
                 return
 
     def _step(self, state: State) -> State:
-        return self._steps.expect(self._steps.maximize(state.values, state.slots))
+        return self.steps.expect(self.steps.maximize(state.values, state.slots))
 
     def _take(self, new: State) -> bool:
         if not new.log_density > self.state.log_density:
@@ -70,7 +70,7 @@ class Run:
         length = min(np.linalg.norm(r) / np.linalg.norm(v), self._longest)
         if not length > 1.1:  # The steps shrink so fast that they need no help.
             return
-        far = self._steps.expect(self.space.constrain(a + 2 * length * r + length**2 * v))
+        far = self.steps.expect(self.space.constrain(a + 2 * length * r + length**2 * v))
         landed = self._step(far) if far.log_density > -np.inf and not far.collapse else None
         if landed is None or landed.collapse or not self._take(landed):
             self._longest = max(length / _LEAP_GROWTH, _LEAP_GROWTH)

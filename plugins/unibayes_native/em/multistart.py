@@ -7,13 +7,16 @@ mode that is not an ordinary one.
 
 import dataclasses
 from collections.abc import Iterator
+from itertools import islice
 
 import numpy as np
 
 from unibayes import graph
 from unibayes.algorithms.optimize.ascent import Ascent
+from unibayes.algorithms.optimize.curvature import NEGLIGIBLE, Curvature
 from unibayes.algorithms.optimize.degeneracy import examine
 from unibayes.algorithms.optimize.point_estimates import as_one_draw, conditional_modes
+from unibayes.algorithms.optimize.secant import secant_steps
 from unibayes.algorithms.optimize.surface import Surface
 from unibayes.density import Starts, Unconstrained, terms
 from unibayes.engine import ONE_BLAS_THREAD, Context, Draws
@@ -25,8 +28,10 @@ from unibayes.passes.likelihood import likelihood_model, without_priors
 from unibayes.passes.marginalize import marginalize
 from unibayes.passes.random_effects import random_effects
 from unibayes_native.em.best_run import Ending, report
+from unibayes_native.em.fisher import CompiledQ, FisherObjective
 from unibayes_native.em.hidden import Gaussians
 from unibayes_native.em.iteration import Run
+from unibayes_native.em.normal_rows import NormalRows
 from unibayes_native.em.steps import State, Steps, Values
 from unibayes_native.target import target_of
 
@@ -36,6 +41,10 @@ _MOST_HESSIAN_ELEMENTS = 2 * 10**7
 _MOST_HESSIAN_NODES = 1500
 _MOST_COORDINATES = 500
 _FIRST_M_STEPS = 4
+_MOST_SECANT_STEPS = 60
+# Differences give a Hessian if it is this far from singular, and no coordinate is more than so many
+# standard errors from 0.
+_LEAST_EIGENVALUE, _MOST_ERRORS = 1e-5, 1e6
 
 
 def run(model: Model, request: EM, context: Context) -> Draws:
@@ -48,13 +57,14 @@ def run(model: Model, request: EM, context: Context) -> Draws:
     surface = None
     if _affords_hessian(steps, space):
         surface = Surface.of(target_of(marginal, jacobian=False), space)
+    has_cheap_q = surface and {type(part) for part in steps.completion.hidden} == {NormalRows}
+    q = CompiledQ(steps) if has_cheap_q else None
     init = {name: value for name, value in (context.init or {}).items() if name not in random}
     endings: list[Ending] = []
     task = context.progress.task(f"{model.name}: runs", 1 + request.restarts)
     with np.errstate(all="ignore"), ONE_BLAS_THREAD, task:
         for start in _starts(marginal, steps, space, request.restarts, context, init):
-            rival = max((x.state.log_density for x in endings if x.is_finite), default=-np.inf)
-            endings.append(_to_the_end(Run(steps, space, start), steps, surface, request, rival))
+            endings.append(_to_the_end(Run(steps, space, start), surface, q, request, endings))
             context.progress.advance(1)
     draws = report(model, request, steps, endings)
     values = {name: value[0, 0] for name, value in draws.values.items()}
@@ -116,16 +126,38 @@ def _starts(
 
 
 def _to_the_end(
-    run: Run, steps: Steps, surface: Surface | None, request: EM, rival: float
+    run: Run, surface: Surface | None, q: CompiledQ | None, request: EM, earlier: list[Ending]
 ) -> Ending:
     if surface is None:
+        rival = max((x.state.log_density for x in earlier if x.is_finite), default=-np.inf)
         run.advance(request.tol, request.max_iter, rival)
         return Ending(run, run.state)
     run.advance(request.tol, min(request.max_iter, _PATIENCE))
     if run.state.collapse or (run.iterations == request.max_iter and not run.has_settled):
         return Ending(run, run.state)
-    ascent = Ascent(surface, run.space.unconstrain(run.state.values))
+    start = run.space.unconstrain(run.state.values)
+    return (q and _by_e_steps(run, q, start, earlier)) or _confirmed(run, Ascent(surface, start))
+
+
+def _by_e_steps(run: Run, q: CompiledQ, start: np.ndarray, earlier: list[Ending]) -> Ending | None:
+    """An ordinary mode, reached the cheap way. Any other end needs exact second derivatives."""
+    surface = Surface.of(FisherObjective(q, run.state), run.space)
+    if (height := surface.log_density(start)) == -np.inf:
+        return None
+    *_, (x, height) = (start, height), *islice(secant_steps(surface, start), _MOST_SECANT_STEPS)
+    for known in earlier:
+        if known.is_ordinary and abs(known.state.log_density - height) < NEGLIGIBLE:
+            return known._replace(run=run)
+    at = Curvature(surface, x, height)
+    is_resolved = at.values[0] > _LEAST_EIGENVALUE and np.abs(x * at.scale).max() < _MOST_ERRORS
+    if not (is_resolved and at.newton_step(surface.value_and_grad(x)[1])[1] < NEGLIGIBLE):
+        return None
+    ending = _confirmed(run, Ascent(surface, x))
+    return ending if ending.is_ordinary else None
+
+
+def _confirmed(run: Run, ascent: Ascent) -> Ending:
     if ascent.log_density == -np.inf:  # It stopped on an edge, which has no coordinates.
         return Ending(run, run.state)
-    state = steps.expect(run.space.constrain(ascent.x))._replace(log_density=ascent.log_density)
+    state = run.steps.expect(run.space.constrain(ascent.x))._replace(log_density=ascent.log_density)
     return Ending(run, state, ascent, [] if state.collapse else examine(ascent, run.space.labels))

@@ -7,6 +7,7 @@ gains too little. No block lowers Q, so no step lowers the objective.
 
 from collections.abc import Sequence
 from functools import partial
+from itertools import accumulate
 from typing import NamedTuple
 
 import numpy as np
@@ -91,6 +92,10 @@ class Steps:
         left = tuple(sorted({*self._numerical, *refused}))
         return self._by_ascent(values, slots, left) if left else values
 
+    def unflattened(self, flat: np.ndarray) -> Values:
+        """The parameters, from their values end to end."""
+        return {x.name: flat[at] for x, at in zip(self._parameters, self._elements, strict=True)}
+
     def _needs(self, values: Values) -> tuple[float, list[np.ndarray], list[list[np.ndarray]]]:
         arrays = iter(_split(self._read(self._flat(values)), self._reads))
         rest, rings = float(next(arrays)), [next(arrays) for _ in self._alarms]
@@ -122,7 +127,7 @@ class Steps:
             else:
                 point[at] = before
                 refused += [x.name for x in block]
-        return {x.name: point[at] for x, at in elements_of.items()}, refused
+        return self.unflattened(point), refused
 
     def _by_ascent(self, values: Values, slots: Values, names: tuple[str, ...]) -> Values:
         q, given = self.completion.q, values | slots
@@ -183,5 +188,5 @@ def _numerical_block(whole: Completion, blocks: list[tuple[Form, list[Latent]]])
 
 
 def _split(flat: np.ndarray, nodes: Sequence[Expr]) -> list[np.ndarray]:
-    ends = np.cumsum([x.size for x in nodes])
+    ends = accumulate(x.size for x in nodes)
     return [flat[end - x.size : end].reshape(x.shape) for x, end in zip(nodes, ends, strict=True)]
