@@ -69,7 +69,9 @@ def draws_group(model: Model, draws: Arrays, attrs: Mapping[str, Any]) -> Datase
 
 
 def _as_stored(latent: Latent, draws: np.ndarray) -> np.ndarray:
-    return latent.prior._as_draws(draws) if latent.is_discrete else np.require(draws, float, "CW")
+    if latent.is_discrete:
+        return latent.prior._as_draws(draws)
+    return np.require(draws, float, ("C", "W"))
 
 
 def likelihood_terms(model: Model) -> list[Term]:
