@@ -42,10 +42,8 @@ def run_chains(backend: Backend, model: Model, request: ChainRequest, context: C
     def run(request: Any) -> Draws:
         in_each_mode = dataclasses.replace(request, chains=count * request.chains)
         draws = checked(sampled, backend.run(sampled, in_each_mode, context), backend)
-        if found and count > 1:
+        if found:
             draws = in_due_shares(found, draws, request.chains, context)
-        elif found:
-            draws = dataclasses.replace(draws, problems=[*draws.problems, *found.problems])
         if sampled is not change.model:
             draws = _with_white_noise(change.model, draws, context)
         return in_one_labelling(model, restored(change, draws, context))
