@@ -25,7 +25,7 @@ from unibayes.passes.whitening.links import Link
 from unibayes.passes.whitening.measure import measure
 from unibayes.passes.whitening.recognize import Level, effect_of, standardize
 from unibayes.passes.whitening.series import Series
-from unibayes.passes.whitening.whiten import whiten
+from unibayes.passes.whitening.whiten import Stage, first_stage, whiten
 
 _PILOT = NUTS(chains=2, tune=100, draws=50, max_depth=6)
 _MIXED_PILOT = Gibbs(chains=2, tune=100, draws=50)
@@ -169,10 +169,10 @@ def _largest(model: Model) -> int:
 def _measured(draws: Settings) -> Record:
     rng, record = np.random.default_rng(0), dict[str, np.ndarray]()
 
-    def approximate(level: Level, so_far: Reparameterized) -> Quadratic | None:
-        moved = Settings(so_far.model, so_far.carry(draws), draws.count)
+    def approximate(level: Level, stage: Stage) -> Quadratic | None:
+        moved = Settings(stage.change.model, stage.change.carry(draws), draws.count)
         try:
-            quadratic = measure(level, moved, rng)
+            quadratic = measure(stage.probe, moved, rng)
         except UnsupportedError:  # The density has no second derivative.
             return None
         if quadratic:
@@ -187,15 +187,8 @@ def _measured(draws: Settings) -> Record:
 
 def _changes(model: Model, record: Record) -> tuple[Reparameterized, Reparameterized]:
     """From the standardised model to the whitened one, and from the user's to that."""
-    arrays = ((key, x) for key, x in record.items() if key.startswith(f"{_KEY}/"))
-    return _kept_changes(model, tuple((key, x.dtype, x.shape, x.tobytes()) for key, x in arrays))
 
-
-@per_model
-def _kept_changes(model: Model, arrays: tuple) -> tuple[Reparameterized, Reparameterized]:
-    record = {key: np.frombuffer(data, dtype).reshape(shape) for key, dtype, shape, data in arrays}
-
-    def recall(level: Level, _: Reparameterized) -> Quadratic | None:
+    def recall(level: Level, _: Stage) -> Quadratic | None:
         if _keys(level)[0] not in record:
             return None
         links = {
@@ -207,10 +200,11 @@ def _kept_changes(model: Model, arrays: tuple) -> tuple[Reparameterized, Reparam
         return Quadratic(centre, slope, information, links)
 
     standard = _standard(model)
-    whitening = (
-        whiten(standard.model, recall) if record else Reparameterized.identity(standard.model)
-    )
-    return whitening, standard.then(whitening)
+    whitening = whiten(standard.model, recall) if record else first_stage(standard.model).change
+    return whitening, _joined(standard, whitening)
+
+
+_joined = per_model(Reparameterized.then)
 
 
 def _keys(level: Level, other: str | None = None) -> list[str]:

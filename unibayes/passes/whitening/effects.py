@@ -1,5 +1,6 @@
 """Effects: a standard latent z that the model uses only as x = loc + scale z, or loc + L z."""
 
+import hashlib
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -27,6 +28,11 @@ class Quadratic(NamedTuple):
     """Minus the second derivative: of each element, each block, or every pair of elements."""
     links: Mapping[str, Link]
     """How the slope changes with other latents, by their names."""
+
+    def digest(self) -> bytes:
+        arrays = [*self[:3], *(x for link in self.links.values() for x in link)]
+        labels = repr([*self.links, *(x.shape for x in arrays)]).encode()
+        return hashlib.sha256(b"".join([labels, *(x.tobytes() for x in arrays)])).digest()
 
 
 class Change(NamedTuple):
@@ -111,10 +117,9 @@ class Effect:
         if information.ndim > self.scale.ndim:
             return self._whiten_together(w, quadratic, slope, gain)
         precision = 1 + information * (gain * self.scale**2)
-        shift = gain * self.scale * (slope - information * (self.loc - centre)) / precision
         root = m.sqrt(precision)
-        z = shift + w / root
-        inverse = (self.latent.value - shift) * root
+        pull = gain * self.scale * (slope - information * (self.loc - centre)) / root
+        z, inverse = (pull + w) / root, self.latent.value * root - pull
         return Change(z, inverse, self.latent.prior._log_density(z).sum(), -m.log(root).sum())
 
     def _whiten_together(self, w: Expr, quadratic: Quadratic, slope: Expr, gain: Expr) -> Change:

@@ -5,13 +5,11 @@ effect's quadratic must follow the others, by the mixed second derivatives H of 
 found by probing, and kept in a form that costs about as much as the effect itself.
 """
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import NamedTuple
 
 import numpy as np
 
-from unibayes import graph
-from unibayes.density import Settings
 from unibayes.graph import Expr
 
 _LARGEST_DENSE = 32
@@ -39,58 +37,49 @@ class Link(NamedTuple):
 
 
 def measure_links(
-    log_density: Expr,
-    own: Expr,
-    others: Mapping[str, Expr],
-    unit: Expr,
-    information: np.ndarray,
-    draws: Settings,
-    at: Settings,
+    pulls: Callable[[Mapping[str, np.ndarray]], np.ndarray],
+    others: Mapping[str, np.ndarray],
+    variances: np.ndarray,
 ) -> dict[str, Link]:
-    """The links that matter, by the other latent's name. Rows follow the elements of `own`.
+    """The links that matter, from rows of draws of the others and the effect's own variances.
 
-    H is the mean over the settings `at`, in multiples of `unit` as the `information` is.
+    `pulls` multiplies rows of moves of the others by H.
     """
-    nodes = list(others.values())
-    probes = [graph.variable("probe", node.shape) for node in nodes]
-    _, *slopes = graph.gradient(log_density, [own, *nodes])
-    pull, *_ = graph.pullback(list(zip(slopes, probes, strict=True)), [own, *nodes])
-    pull = unit * pull.reshape(-1)
 
-    values = [x.reshape(draws.count, -1) for x in draws.evaluate_all(nodes)]
-    trials = [_trials(x) for x in values]
-    edges = np.cumsum([0, *map(len, trials)])
-    given = {probe: np.zeros((edges[-1], *probe.shape)) for probe in probes}
-    for probe, rows, start in zip(probes, trials, edges, strict=False):
-        given[probe][start : start + len(rows)] = rows.reshape(-1, *probe.shape)
-    total = np.zeros((edges[-1], own.size))
-    for i in range(at.count):  # As constants, so that what the probes share is computed once.
-        here = {x.value: graph.constant(at.values[x.name][i]) for x in at.model.latents}
-        total += graph.evaluate_many(graph.substitute([pull], here), given, edges[-1])[0]
-    pulls = np.split(total / at.count, edges[1:-1])
+    def each(moves: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
+        """The pulls of each latent's moves alone."""
+        edges = np.cumsum([0, *map(len, moves.values())])
+        alone = {name: np.zeros((edges[-1], x.shape[1])) for name, x in moves.items()}
+        for name, start, end in zip(moves, edges, edges[1:], strict=False):
+            alone[name][start:end] = moves[name]
+        return dict(zip(moves, np.split(pulls(alone), edges[1:-1]), strict=True)) if moves else {}
 
-    variances = np.where(information > 0, 1 / (at.evaluate(unit).mean() * information), 0)
-    links = {}
-    for name, x, rows, answers in zip(others, values, trials, pulls, strict=True):
-        matters = (answers[:_TRIALS] ** 2).mean(0) @ variances > _NEGLIGIBLE
-        if matters and np.isfinite(answers).all() and (link := _simplest(x.mean(0), rows, answers)):
-            links[name] = link
-    return links
+    departures = {
+        name: x[np.linspace(0, len(x) - 1, _TRIALS).astype(int)] - x.mean(0)
+        for name, x in others.items()
+    }
+    true = each(departures)
+    names = [name for name, x in true.items() if (x**2).mean(0) @ variances > _NEGLIGIBLE]
+    links = {
+        name: _simplest(others[name].mean(0), departures[name], true[name], answers)
+        for name, answers in each({x: _patterns(others[x].shape[1]) for x in names}).items()
+        if np.isfinite(answers).all() and np.isfinite(true[name]).all()
+    }
+    return {name: link for name, link in links.items() if link}
 
 
-def _trials(x: np.ndarray) -> np.ndarray:
-    """Some real departures from the mean; then ones and positions; then each axis, if few."""
-    size = x.shape[1]
-    departures = x[np.linspace(0, len(x) - 1, _TRIALS).astype(int)] - x.mean(0)
+def _patterns(size: int) -> np.ndarray:
+    """Ones and positions; then each axis, if there are few."""
     axes = np.eye(size if size <= _LARGEST_DENSE else 0, size)
-    return np.vstack([departures, np.ones(size), np.arange(size), axes])
+    return np.vstack([np.ones(size), np.arange(size), axes])
 
 
-def _simplest(centre: np.ndarray, trials: np.ndarray, pulls: np.ndarray) -> Link | None:
-    departures, true = trials[:_TRIALS], pulls[:_TRIALS]
+def _simplest(
+    centre: np.ndarray, departures: np.ndarray, true: np.ndarray, pulls: np.ndarray
+) -> Link | None:
     forms = [
         (((guess - true) ** 2).sum() / (true**2).sum(), Link(centre, weights, index))
-        for guess, weights, index in _forms(departures, pulls[_TRIALS:])
+        for guess, weights, index in _forms(departures, pulls)
     ]
     miss, link = min(forms, key=lambda form: max(form[0], _EXACT))
     return link if miss < _HELPFUL else None

@@ -1,13 +1,14 @@
 """Fit an effect's quadratic to some rough draws of the posterior."""
 
+from collections.abc import Mapping
+
 import numpy as np
 
 from unibayes import graph
-from unibayes.density import Settings, term_of, terms
-from unibayes.density.terms import add_up
-from unibayes.graph import Expr
+from unibayes.density import Settings, term_of
 from unibayes.passes.whitening.effects import MOST_ROTATED, Blocks, Effect, Quadratic
-from unibayes.passes.whitening.links import measure_links
+from unibayes.passes.whitening.links import Link, measure_links
+from unibayes.passes.whitening.probing import Probe
 from unibayes.passes.whitening.recognize import Level
 from unibayes.passes.whitening.series import Series
 
@@ -21,45 +22,52 @@ _CHEAP_CHOLESKY, _CHEAP_ROTATION = 40, 100  # The sizes at which that misfit pay
 
 
 @np.errstate(all="ignore")
-def measure(level: Level, draws: Settings, rng: np.random.Generator) -> Quadratic | None:
-    """The mean slope and curvature of the rest of the density; None if whitening gains nothing."""
-    effect, unit, own = level.effect, level.unit, level.effect.latent.name
-    rest = add_up([term.formula.sum() for term in terms(draws.model) if term.name != own])
-    slope = effect.layout.undo(*graph.gradient(rest, [effect.node]))
-    x, slopes = draws.evaluate_all([effect.layout.undo(effect.node), unit * slope])
-    curvature, whole = _Curvature(level, slope, draws, rng), None
-    at = _middle(draws)
+def measure(probe: Probe, draws: Settings, rng: np.random.Generator) -> Quadratic | None:
+    """The mean slope and curvature of the rest of the density; None if whitening gains nothing.
+
+    Random signs cancel what one element, or one block, does to another (Hutchinson 1989).
+    """
+    level, effect, shape = probe.level, probe.level.effect, probe.slope.shape
+    signs = rng.choice([-1.0, 1.0], (draws.count, *shape))
+    slopes, changes = probe(draws, np.arange(draws.count), {effect.latent.name: signs})
+    at, whole = _middle(draws), None
     if isinstance(effect, Blocks):
-        at = _some(draws, slope.shape[1])
-        information = curvature.of_blocks(slope.shape[0], slope.shape[1], at)
+        at = _some(draws, shape[1])
+        information = _information_of_blocks(probe, shape[0], shape[1], at, rng)
         diagonal = information.diagonal(0, 1, 2)
-    elif isinstance(effect, Effect) and _can_tie(effect, slope) and not curvature.is_diagonal():
+    elif isinstance(effect, Effect) and _can_tie(effect, probe) and _is_tied(probe, draws, rng):
         # The links must come from the same points, or they pull where the data say nothing.
-        at = _some(draws, slope.size)
-        (whole,) = curvature.of_blocks(1, slope.size, at)
-        information = diagonal = whole.diagonal().reshape(slope.shape)
+        at = _some(draws, probe.slope.size)
+        (whole,) = _information_of_blocks(probe, 1, probe.slope.size, at, rng)
+        information = diagonal = whole.diagonal().reshape(shape)
     else:
-        information = diagonal = curvature.of_elements()
-    quadratic = Quadratic(np.asarray(x.mean(0)), np.asarray(slopes.mean(0)), information, {})
+        information = diagonal = np.asarray(np.maximum(-(signs * changes).mean(0), 0))
+    centre = np.asarray(draws.evaluate(effect.layout.undo(effect.node)).mean(0))
+    quadratic = Quadratic(centre, np.asarray(slopes.mean(0)), information, {})
     is_informed = information.any() or isinstance(effect, Series)
     if not (is_informed and all(np.isfinite(part).all() for part in quadratic[:3])):
         return None
     if level.others:
-        (in_order,) = graph.evaluate([effect.layout.apply(graph.constant(diagonal)).reshape(-1)])
-        links = measure_links(rest, effect.node, level.others, unit, in_order, draws, at)
-        quadratic = quadratic._replace(links=links)
+        quadratic = quadratic._replace(links=_links(probe, diagonal, draws, at))
     if isinstance(effect, Series | Blocks):
         return quadratic
-    if whole is not None and _ties_matter(effect, whole, draws.evaluate(effect.scale / unit**0.5)):
-        return quadratic._replace(information=whole.reshape(2 * slope.shape))
-    return _tempered(level, quadratic, slope, draws)
+    if whole is not None and _ties_matter(
+        effect, whole, draws.evaluate(effect.scale / level.unit**0.5)
+    ):
+        return quadratic._replace(information=whole.reshape(2 * shape))
+    return _tempered(level, quadratic, slopes, draws)
 
 
-def _can_tie(effect: Effect, slope: Expr) -> bool:
+def _can_tie(effect: Effect, probe: Probe) -> bool:
     """Whether it is affordable to measure, and then to use, the curvature of every pair."""
-    widest = max(x.size for x in graph.topological([slope]) if x.op != "constant")
-    most = MOST_ROTATED if effect.has_one_scale else _MOST_TIED
-    return slope.size <= most and slope.size * widest <= _MOST_PROBED
+    size, most = probe.slope.size, MOST_ROTATED if effect.has_one_scale else _MOST_TIED
+    return size <= most and size * probe.widest <= _MOST_PROBED
+
+
+def _is_tied(probe: Probe, draws: Settings, rng: np.random.Generator) -> bool:
+    moves = rng.uniform(1, 2, (2, *probe.slope.shape))
+    _, changes = probe(draws, np.array([0]), {probe.level.effect.latent.name: moves})
+    return not np.allclose(*(changes / moves), atol=0)
 
 
 def _middle(draws: Settings) -> Settings:
@@ -77,41 +85,31 @@ def _some(draws: Settings, probes: int) -> Settings:
     return Settings(draws.model, {name: x[rows] for name, x in draws.values.items()}, count)
 
 
-class _Curvature:
-    """Minus the second derivatives in an effect, in multiples of its unit, found by probing.
+def _information_of_blocks(
+    probe: Probe, count: int, size: int, at: Settings, rng: np.random.Generator
+) -> np.ndarray:
+    signs = rng.choice([-1.0, 1.0], (at.count, size, count, 1))
+    moves, rows = signs * np.eye(size)[:, None], np.repeat(np.arange(at.count), size)
+    changes = probe(at, rows, {probe.level.effect.latent.name: moves})[1].reshape(moves.shape)
+    mean = np.nan_to_num(-(signs * changes).mean(0), posinf=0, neginf=0).swapaxes(0, 1)
+    values, vectors = np.linalg.eigh((mean + mean.mT) / 2)
+    return vectors * np.maximum(values, 0)[..., None, :] @ vectors.mT
 
-    Random signs cancel what one element, or one block, does to another (Hutchinson 1989).
-    """
 
-    def __init__(
-        self, level: Level, slope: Expr, draws: Settings, rng: np.random.Generator
-    ) -> None:
-        self._draws, self._rng, self._probe = draws, rng, graph.variable("probe", slope.shape)
-        (product,) = graph.pullback([(slope, self._probe)], [level.effect.node])
-        self._product = -level.unit * level.effect.layout.undo(product)
+def _links(probe: Probe, information: np.ndarray, draws: Settings, at: Settings) -> dict[str, Link]:
+    """Those that matter, by the other latent's name. H is the mean over the settings `at`."""
+    level = probe.level
+    numbers = graph.constant(np.arange(information.size).reshape(information.shape))
+    order = graph.evaluate([level.effect.layout.apply(numbers)])[0].ravel().astype(int)
 
-    def is_diagonal(self) -> bool:
-        probes = self._rng.uniform(1, 2, (2, *self._probe.shape))
-        first, second = self._times(probes, self._draws, np.zeros(2, dtype=int)) / probes
-        return np.allclose(first, second, atol=0)
+    def pulls(moves: Mapping[str, np.ndarray]) -> np.ndarray:
+        total = sum(probe(at, row, moves)[1] for row in np.arange(at.count)[:, None])
+        return np.reshape(total, (-1, len(order)))[:, order] / at.count
 
-    def of_elements(self) -> np.ndarray:
-        signs = self._rng.choice([-1.0, 1.0], (self._draws.count, *self._probe.shape))
-        products = signs * self._times(signs, self._draws, np.arange(len(signs)))
-        return np.asarray(np.maximum(products.mean(0), 0))
-
-    def of_blocks(self, count: int, size: int, at: Settings) -> np.ndarray:
-        signs = self._rng.choice([-1.0, 1.0], (at.count, size, count, 1))
-        rows = np.repeat(np.arange(at.count), size)
-        products = self._times(signs * np.eye(size)[:, None], at, rows)
-        mean = np.nan_to_num((signs * products).mean(0), posinf=0, neginf=0).swapaxes(0, 1)
-        values, vectors = np.linalg.eigh((mean + mean.mT) / 2)
-        return vectors * np.maximum(values, 0)[..., None, :] @ vectors.mT
-
-    def _times(self, probes: np.ndarray, at: Settings, rows: np.ndarray) -> np.ndarray:
-        given = {x.value: at.values[x.name][rows] for x in at.model.latents}
-        given[self._probe] = probes.reshape(len(rows), *self._probe.shape)
-        return graph.evaluate_many([self._product], given, len(rows))[0].reshape(probes.shape)
+    variances = np.where(information > 0, 1 / (at.evaluate(level.unit).mean() * information), 0)
+    values = draws.evaluate_all([x.ravel() for x in level.others.values()])
+    others = dict(zip(level.others, values, strict=True))
+    return measure_links(pulls, others, variances.ravel()[order])
 
 
 def _ties_matter(effect: Effect, information: np.ndarray, scales: np.ndarray) -> bool:
@@ -133,7 +131,9 @@ def _ties_matter(effect: Effect, information: np.ndarray, scales: np.ndarray) ->
     return bool(misfits.sum(1).mean() > _MOST_MISFIT * cost)
 
 
-def _tempered(level: Level, quadratic: Quadratic, slope: Expr, draws: Settings) -> Quadratic | None:
+def _tempered(
+    level: Level, quadratic: Quadratic, slopes: np.ndarray, draws: Settings
+) -> Quadratic | None:
     """The multiple of the information that leaves the scale most free to move.
 
     An element that is well known given the others may be little known without them, as in a
@@ -143,12 +143,12 @@ def _tempered(level: Level, quadratic: Quadratic, slope: Expr, draws: Settings) 
     effect = level.effect
     assert isinstance(effect, Effect)
     (prior_slope,) = graph.gradient(term_of(effect.latent).formula, [effect.latent.value])
-    parts = [effect.latent.value, prior_slope, slope, effect.loc, effect.scale]
+    parts = [effect.latent.value, prior_slope, effect.loc, effect.scale]
     parts += [
-        graph.broadcast(1 / level.unit, slope.shape),
+        graph.broadcast(1 / level.unit, effect.loc.shape),
         level.slope(quadratic) - quadratic.slope,
     ]
-    z, prior_slopes, slopes, loc, scale, gains, pulls = draws.evaluate_all(parts)
+    z, prior_slopes, loc, scale, gains, pulls = draws.evaluate_all(parts)
     if (gains * quadratic.information * scale**2).max() < _NEGLIGIBLE:
         return None
     precisions = []
@@ -158,7 +158,7 @@ def _tempered(level: Level, quadratic: Quadratic, slope: Expr, draws: Settings) 
         at_centre = gains * (bool(factor) * quadratic.slope + factor * pulls)
         at_loc = at_centre - information * (loc - quadratic.centre)
         move = scale * at_loc * (1 - share) ** 2 - z * share  # Of z, as log scale rises.
-        score = slopes * scale * (z + move) + prior_slopes * move - share
+        score = gains * slopes * scale * (z + move) + prior_slopes * move - share
         precisions.append(score.reshape(draws.count, -1).sum(1).var())
     best = int(np.nan_to_num(precisions, nan=np.inf).argmin())
     factor = _FACTORS[best if _CLEARLY_BETTER * precisions[best] < precisions[0] else 0]

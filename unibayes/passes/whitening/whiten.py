@@ -1,33 +1,70 @@
 """The pass: whiten the levels of a model's hierarchies, from the data upwards."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from functools import cached_property
 
 from unibayes import graph
+from unibayes.cache import per_model
 from unibayes.density import unused_name
 from unibayes.dist import Normal
 from unibayes.language import Factor, Latent, Model
 from unibayes.passes.reparameterize import Reparameterized
 from unibayes.passes.whitening.effects import Effect, Quadratic
+from unibayes.passes.whitening.probing import Probe
 from unibayes.passes.whitening.recognize import Level, effect_of, level_of
 from unibayes.passes.whitening.series import Series
 
-Approximate = Callable[[Level, Reparameterized], Quadratic | None]
-"""A level's quadratic, given the change that has been made so far."""
+_BRANCHES_KEPT = 4
 
 
-def whiten(standard: Model, approximate: Approximate) -> Reparameterized:
+class Stage:
+    """A model in which some levels are whitened, and the `level` whose turn it is, if any.
+
+    A stage keeps those that it led to. So a fit that measures the same numbers as the last one did
+    builds no graph, and finds its code compiled.
+    """
+
+    def __init__(self, change: Reparameterized, left: Sequence[str], done: Sequence[str]) -> None:
+        self.change, self.level = change, None
+        self._left, self._done = list(left), list(done)
+        self._branches: dict[bytes, Stage] = {}
+        while self._left and self.level is None:
+            self.level = level_of(change.model, change.model.latent(self._left[0]), self._done)
+            self._done.append(self._left.pop(0))
+
+    @cached_property
+    def probe(self) -> Probe:
+        assert self.level
+        return Probe(self.change.model, self.level)
+
+    def after(self, quadratic: Quadratic | None) -> "Stage":
+        """With its level whitened by this quadratic, or left as it is."""
+        key, change = quadratic.digest() if quadratic else b"", self.change
+        if (stage := self._branches.get(key)) is None:
+            if self.level and quadratic:
+                change = change.then(_whitened(change.model, self.level, quadratic))
+            stage = Stage(change, self._left, self._done)
+            self._branches = dict([*self._branches.items(), (key, stage)][-_BRANCHES_KEPT:])
+        return stage
+
+
+def whiten(
+    standard: Model, approximate: Callable[[Level, Stage], Quadratic | None]
+) -> Reparameterized:
     """Whiten a model that `standardize` gave.
 
     Each level sees those before it in their new coordinates, which is about as if they were
     integrated out.
     """
-    change, done = Reparameterized.identity(standard), set[str]()
-    for name in _finest_first(standard):
-        level = level_of(change.model, change.model.latent(name), done)
-        done.add(name)
-        if level and (quadratic := approximate(level, change)):
-            change = change.then(_whitened(change.model, level, quadratic))
-    return change
+    stage = first_stage(standard)
+    while stage.level:
+        stage = stage.after(approximate(stage.level, stage))
+    return stage.change
+
+
+@per_model
+def first_stage(standard: Model) -> Stage:
+    return Stage(Reparameterized.identity(standard), _finest_first(standard), [])
 
 
 def white_latent(model: Model, old: Latent) -> Latent:
