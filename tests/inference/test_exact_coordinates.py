@@ -14,6 +14,8 @@ from unibayes.inference import coordinates
 from unibayes.passes.whitening.exact import whiten_exactly
 from unibayes.passes.whitening.recognize import standardize
 
+MANY = np.arange(ROWS) * 7 % 40
+
 
 def scale(name, shape=()):
     return ub.latent(name, dist.LogNormal(0, 0.5), shape=shape)
@@ -59,11 +61,14 @@ EXACT = {
         "y", dist.Normal(effect("u")[GROUP], scale("noise") / np.exp(X)), Y
     ),
     "log-normal": lambda: ub.observe("y", dist.LogNormal(effect("u")[GROUP], np.exp(X)), np.exp(Y)),
+    "crossed": lambda: normal(effect("u")[GROUP] + effect("v", 5)[CROSSED]),
+    "nested": lambda: normal(effect("v", loc=effect("u", 4)[np.arange(8) // 2])[GROUP]),
+    "slopes crossed with many levels": lambda: normal(
+        correlated(2) + real("a") + real("v", 90)[MANY] + real("w", 80)[MANY[::-1]] * X
+    ),
     "far from zero": lambda: normal(1e7 + real("a") + effect("u")[GROUP], 1e7 + Y),
 }
 INEXACT = {
-    "crossed": lambda: normal(effect("u")[GROUP] + effect("v")[CROSSED]),
-    "nested": lambda: normal(effect("v", loc=effect("u"))[GROUP]),
     "curved": lambda: normal(m.exp(effect("u"))[GROUP]),
     "an unknown loading": lambda: normal(effect("u")[GROUP] * real("loading", 5)[CROSSED]),
     "also in the noise": lambda: ub.observe(
@@ -83,11 +88,12 @@ INEXACT = {
 @pytest.mark.parametrize("name", EXACT)
 def test_the_density_is_the_same_and_the_coordinates_are_independent(name):
     model = build(EXACT[name])
-    choice = coordinates.choose_coordinates(model, Context(1))
-    change, rng = choice.change, np.random.default_rng(0)
+    standard, rng = standardize(model), np.random.default_rng(0)
+    exact = whiten_exactly(standard.model)
+    change = standard.then(exact.change)
     used = graph.variables(x for site in change.model.sites for x in site.expressions())
-    assert choice.forms
-    assert not any(x.detail.endswith("_white") for x in used)
+    assert exact.white.isdisjoint(x.detail for x in used)
+    assert (exact.rounding is not None) == ("many levels" in name)
     new = Settings(change.model, Starts(change.model).draw(rng.spawn(5)), 5)
     old = Settings(model, change.restore(new.values, 5, rng), 5)
     expected = old.evaluate(log_joint(model)) + new.evaluate(change.log_jacobian)
@@ -101,20 +107,30 @@ def test_other_models_are_left_to_the_pilot(name):
     assert whiten_exactly(standardize(build(INEXACT[name])).model) is None
 
 
-@pytest.mark.parametrize("spelling", ["slopes by hand", "zero sum", "summed steps"])
+@pytest.mark.parametrize("spelling", ["slopes by hand", "zero sum", "summed steps", "crossed"])
 def test_chains_without_the_effects_give_the_posterior(spelling, monkeypatch):
     monkeypatch.setattr(coordinates, "_FEWEST_SPARED", 1)
     model = hierarchy(spelling)
-    assert len(coordinates.choose_coordinates(model, Context(1)).marginal.latents) == 2
+    assert coordinates.choose_coordinates(model, Context(1)).white
     fit = ub.infer(model, seed=1)
     assert_moments(fit.posterior["tau"], *moments_of_tau(spelling))
     point = {x.name: fit.posterior[x.name].values[1, 2] for x in model.latents}
     assert fit.sample_stats["lp"][1, 2] == pytest.approx(ub.log_density(model, point))
 
 
+@pytest.mark.parametrize(("noise", "is_exact"), [(1.0, True), (1e-7, False)])
+def test_a_difference_of_squares_is_given_up_if_it_would_lose_the_noise(noise, is_exact):
+    def model():
+        mean = effect("u")[GROUP] + real("v", 200)[MANY]
+        ub.observe("y", dist.Normal(mean, noise), Y[GROUP] + X[MANY])
+
+    record, _ = coordinates._fitted(build(model), Context(1))
+    assert (coordinates._EXACT_KEY in record) == is_exact
+
+
 @pytest.mark.filterwarnings("ignore::unibayes.DiagnosisWarning")
 def test_a_checkpoint_gives_the_same_effects_again(tmp_path):
-    model = build(lambda: normal(effect("u", 100)[GROUP]))
+    model = build(lambda: normal(effect("u", 100)[GROUP] + effect("v", 5)[CROSSED]))
     options = {"seed": 1, "tune": 100, "draws": 50, "checkpoint": tmp_path / "run"}
     first, again = ub.infer(model, **options), ub.infer(model, **options)
     np.testing.assert_array_equal(first.posterior["u"], again.posterior["u"])

@@ -3,8 +3,6 @@
 import dataclasses
 from typing import Any
 
-import numpy as np
-
 from unibayes.density.starts import given_starts
 from unibayes.engine import NUTS, Backend, Context, Draws, Gibbs, Metropolis
 from unibayes.inference.coordinates import Choice, choose_coordinates
@@ -13,11 +11,11 @@ from unibayes.inference.mode_starts import find_modes_to_start_in
 from unibayes.inference.one_labelling import in_one_labelling
 from unibayes.inference.reruns import until_ess, until_mixed, with_shorter_steps_if_needed
 from unibayes.inference.rewritten import checked, restored, with_starts_carried
+from unibayes.inference.white_noise import with_white_noise, without_white_noise
 from unibayes.language import Model
 from unibayes.passes.reparameterize import Reparameterized
 
 ChainRequest = NUTS | Metropolis | Gibbs
-_NOISE_STREAM = 9
 
 
 def run_chains(backend: Backend, model: Model, request: ChainRequest, context: Context) -> Draws:
@@ -33,7 +31,8 @@ def run_chains(backend: Backend, model: Model, request: ChainRequest, context: C
     context = with_starts_carried(change, request.chains, context, choice.visited)
     context = dataclasses.replace(context, paused=[])
     is_placed = any(name in given for name in choice.forms)
-    sampled = change.model if is_placed or choice.marginal is None else choice.marginal
+    spared = frozenset() if is_placed else choice.white
+    sampled, context = without_white_noise(change.model, spared, context)
     found = None if is_placed else find_modes_to_start_in(sampled, context, choice.whitening)
     if found:
         context = dataclasses.replace(context, starts=found.starts(request.chains, context))
@@ -44,8 +43,7 @@ def run_chains(backend: Backend, model: Model, request: ChainRequest, context: C
         draws = checked(sampled, backend.run(sampled, in_each_mode, context), backend)
         if found:
             draws = in_due_shares(found, draws, request.chains, context)
-        if sampled is not change.model:
-            draws = _with_white_noise(change.model, draws, context)
+        draws = with_white_noise(change.model, draws, context)
         return in_one_labelling(model, restored(change, draws, context))
 
     if isinstance(request, Metropolis):
@@ -59,21 +57,3 @@ def run_chains(backend: Backend, model: Model, request: ChainRequest, context: C
     notes = [f"{name!r} was sampled in {form} coordinates" for name, form in choice.forms.items()]
     attrs = {"coordinates": choice.forms} if choice.forms else {}
     return dataclasses.replace(draws, notes=[*draws.notes, *notes], attrs={**draws.attrs, **attrs})
-
-
-def _with_white_noise(model: Model, draws: Draws, context: Context) -> Draws:
-    """Add the latents that the chains left out. A longer run begins with the same draws of them."""
-    missing = [x for x in model.latents if x.name not in draws.values]
-    lead, ends = (
-        next(iter(draws.values.values())).shape[:2],
-        np.cumsum([x.value.size for x in missing]),
-    )
-    noise = np.empty((*lead, ends[-1]))
-    for rng, chain in zip(context.generators(lead[0], stream=_NOISE_STREAM), noise, strict=True):
-        rng.standard_normal(out=chain)
-    parts = zip(missing, np.split(noise, ends[:-1], -1), strict=True)
-    values = {**draws.values, **{x.name: part.reshape(lead + x.shape) for x, part in parts}}
-    stats = dict(draws.stats)
-    if "lp" in stats:
-        stats["lp"] = stats["lp"] - (np.vecdot(noise, noise) + ends[-1] * np.log(2 * np.pi)) / 2
-    return dataclasses.replace(draws, values=values, stats=stats)

@@ -15,12 +15,13 @@ from unibayes.density import Settings
 from unibayes.engine import NUTS, REGISTRY, Context, Gibbs
 from unibayes.errors import InferenceError, UnsupportedError
 from unibayes.inference.rewritten import with_starts_carried
+from unibayes.inference.white_noise import with_white_noise, without_white_noise
 from unibayes.language import Model
 from unibayes.language.model import count_elements
 from unibayes.passes.reparameterize import Reparameterized
 from unibayes.passes.rewrite import Values
 from unibayes.passes.whitening.effects import Quadratic
-from unibayes.passes.whitening.exact import whiten_exactly
+from unibayes.passes.whitening.exact import Exact, whiten_exactly
 from unibayes.passes.whitening.links import Link
 from unibayes.passes.whitening.measure import measure
 from unibayes.passes.whitening.recognize import Level, effect_of, standardize
@@ -33,12 +34,16 @@ _MOST_PILOTS = 4
 _MOST_LATENTS = 100  # Each is rewritten in turn, so the work grows as their square.
 _MOST_CUT_SHORT = 0.5
 _FEWEST_SPARED = 64  # Fewer coordinates cost a chain little, and lengthen its trajectories.
+_MOST_ROUNDING = 0.01  # Of the log density.
 _LOST_CHAIN = 5.0  # In standard deviations of the log density.
 _FEWEST_MEASURED, _NUMBERS_MEASURED = 25, 50_000
 _KEY, _EXACT_KEY = "coordinates", "exact_coordinates"
 
 Record = Mapping[str, np.ndarray]
-"""The quadratics, as a checkpoint keeps them. Another processor might measure others."""
+"""The quadratics, as a checkpoint keeps them. Another processor might measure others.
+
+If a level was first whitened exactly, `_EXACT_KEY` says whether the chains leave it out.
+"""
 
 
 class Choice(NamedTuple):
@@ -46,9 +51,9 @@ class Choice(NamedTuple):
     visited: Values | None = None
     """Rough draws of `change.model`, along a first axis."""
     whitening: Reparameterized | None = None
-    """The last part of the change, which was fitted to those draws."""
-    marginal: Model | None = None
-    """`change.model` less some latents that are independent standard normals, and need no chain."""
+    """The part of the change that follows `standardize`, if it was fitted to those draws."""
+    white: frozenset[str] = frozenset()
+    """Latents that are independent standard normals, and are to be drawn with no chain."""
 
     @property
     def forms(self) -> dict[str, str]:
@@ -65,24 +70,45 @@ def choose_coordinates(model: Model, context: Context) -> Choice:
     """The coordinates that a checkpoint was begun in, or else the best."""
     checkpoint, as_written = context.checkpoint, Choice(Reparameterized.identity(model))
     if checkpoint is not None and (stored := checkpoint.origin) is not None:
-        if _EXACT_KEY in stored:
-            exact = _exact(model) or as_written
-            return exact if stored[_EXACT_KEY] else Choice(exact.change)
-        return Choice(_changes(model, stored)[1]) if _KEY in stored else as_written
+        return _choice(model, stored) if _KEY in stored else as_written
     if len(model.latents) > _MOST_LATENTS:
         return as_written
-    if exact := _exact(model):
-        if checkpoint is not None:
-            checkpoint.plan[_EXACT_KEY] = np.array(exact.marginal is not None)
-        return exact
-    record, draws = _pilots(model, context) if _needs_a_pilot(model) else ({}, None)
-    whitening, change = _changes(model, record)
-    choice = Choice(change) if draws is None else Choice(change, whitening.carry(draws), whitening)
+    record, draws = _fitted(model, context)
+    choice = _choice(model, record, draws)
     if not choice.forms:
         return as_written
     if checkpoint is not None:
         checkpoint.plan |= {_KEY: np.array(True), **record}
     return choice
+
+
+def _fitted(model: Model, context: Context) -> tuple[Record, Settings | None]:
+    """The record, and the last pilot's draws if there was one."""
+    if exact := _exact(model):
+        size = count_elements(*map(exact.change.model.latent, exact.white))
+        start = {_EXACT_KEY: np.array(size >= _FEWEST_SPARED)}
+        if exact.rounding is None and not _needs_a_pilot(exact.change.model):
+            return start, None
+        record, draws = _pilots(model, start, context)
+        if exact.rounding is None or (
+            draws and np.median(draws.evaluate(exact.rounding)) < _MOST_ROUNDING
+        ):
+            return record, draws
+    return _pilots(model, {}, context) if _needs_a_pilot(_standard(model).model) else ({}, None)
+
+
+def _choice(model: Model, record: Record, draws: Settings | None = None) -> Choice:
+    exact = _exact(model) if _EXACT_KEY in record else None
+    standard = _standard(model)
+    measured = whitening = _whitening((exact.change if exact else standard).model, record)
+    if exact:
+        whitening = _joined(exact.change, measured)
+    white = exact.white if exact and record[_EXACT_KEY] else frozenset()
+    choice = Choice(_joined(standard, whitening), white=white)
+    return choice._replace(visited=measured.carry(draws), whitening=whitening) if draws else choice
+
+
+_joined = per_model(Reparameterized.then)
 
 
 @per_model
@@ -96,16 +122,8 @@ def _standard(model: Model) -> Reparameterized:
 
 
 @per_model
-def _exact(model: Model) -> Choice | None:
-    standard = _standard(model)
-    if _is_mixed(model) or (whitening := whiten_exactly(standard.model)) is None:
-        return None
-    change = standard.then(whitening)
-    white = [x for x in change.model.latents if x.name not in whitening.formulas]
-    if count_elements(*white) < _FEWEST_SPARED:
-        return Choice(change)
-    others = (site for site in change.model.sites if site not in white)
-    return Choice(change, marginal=change.model.with_sites(others))
+def _exact(model: Model) -> Exact | None:
+    return None if _is_mixed(model) else whiten_exactly(_standard(model).model)
 
 
 def _is_mixed(model: Model) -> bool:
@@ -113,47 +131,49 @@ def _is_mixed(model: Model) -> bool:
 
 
 @per_model
-def _needs_a_pilot(model: Model) -> bool:
-    standard = _standard(model).model
-    has_data = standard.observed or any(factor.value.size for factor in model.factors)
+def _needs_a_pilot(standard: Model) -> bool:
+    has_data = standard.observed or any(factor.value.size for factor in standard.factors)
     effects = (effect_of(standard, latent) for latent in standard.latents)
     return any(effect and (has_data or isinstance(effect, Series)) for effect in effects)
 
 
-def _pilots(model: Model, context: Context) -> tuple[Record, Settings | None]:
+def _pilots(model: Model, start: Record, context: Context) -> tuple[Record, Settings | None]:
     """Each goes on from the last, in coordinates fitted to it, until one has an easy time."""
-    record: Record = {}
-    draws, pilot = None, Context(seed=0, cores=context.cores, init=context.init)
-    pilot = with_starts_carried(_changes(model, record)[1], _PILOT.chains, pilot)
+    record, draws, first = start, None, _choice(model, start)
+    pilot = Context(seed=0, cores=context.cores, init=context.init)
+    pilot = with_starts_carried(first.change, _PILOT.chains, pilot)
+    most = max(_NUMBERS_MEASURED // _largest(model), _FEWEST_MEASURED)
     for _ in range(_MOST_PILOTS):
-        whitening, _ = _changes(model, record)
+        whitening = _whitening(first.change.model, record)
         if draws is not None:
             last = np.linspace(draws.count - 1, 0, _PILOT.chains, endpoint=False).astype(int)
             starts = {name: x[last] for name, x in whitening.carry(draws).items()}
             pilot = dataclasses.replace(pilot, init=None, starts=starts)
         try:
-            draws, was_hard = _pilot(whitening, pilot)
+            draws, was_hard = _pilot(whitening, first.white, most, pilot)
         except (InferenceError, UnsupportedError):  # The run itself will say why it cannot start.
             break
-        record = _measured(draws)
+        record = {**start, **_measured(draws)}
         if not was_hard:
             break
     return record, draws
 
 
-def _pilot(change: Reparameterized, context: Context) -> tuple[Settings, bool]:
-    """Rough draws of `change.original`, and whether its coordinates held the sampler back."""
-    request = _MIXED_PILOT if _is_mixed(change.model) else _PILOT
-    draws = REGISTRY.get("native").run(change.model, request, context)
+def _pilot(
+    change: Reparameterized, white: frozenset[str], most: int, context: Context
+) -> tuple[Settings, bool]:
+    """Some rough draws of `change.original`, and whether its coordinates held the sampler back."""
+    model, context = without_white_noise(change.model, white, context)
+    draws = REGISTRY.get("native").run(model, _MIXED_PILOT if _is_mixed(model) else _PILOT, context)
     if draws.interrupted:
         raise KeyboardInterrupt
     lp = draws.stats["lp"]
-    usual = np.sqrt(count_elements(*change.model.latents) / 2) + 1  # Its sd under a normal.
+    usual = np.sqrt(count_elements(*model.latents) / 2) + 1  # Its sd under a normal.
     kept = lp.mean(1) >= lp.mean(1).max() - _LOST_CHAIN * usual
     is_still_climbing = lp[kept].std() > _LOST_CHAIN * usual / 2
     is_cut_short = draws.stats["reached_max_treedepth"].mean() > _MOST_CUT_SHORT
 
-    most = max(_NUMBERS_MEASURED // _largest(change.model), _FEWEST_MEASURED)
+    draws = with_white_noise(change.model, draws, context)
     rows = np.linspace(0, lp[kept].size - 1, min(lp[kept].size, most)).astype(int)
     values = {name: np.concatenate(x[kept])[rows] for name, x in draws.values.items()}
     values = change.restore(values, len(rows), np.random.default_rng(0))
@@ -185,9 +205,7 @@ def _measured(draws: Settings) -> Record:
     return record
 
 
-def _changes(model: Model, record: Record) -> tuple[Reparameterized, Reparameterized]:
-    """From the standardised model to the whitened one, and from the user's to that."""
-
+def _whitening(standard: Model, record: Record) -> Reparameterized:
     def recall(level: Level, _: Stage) -> Quadratic | None:
         if _keys(level)[0] not in record:
             return None
@@ -199,12 +217,8 @@ def _changes(model: Model, record: Record) -> tuple[Reparameterized, Reparameter
         centre, slope, information = (record[key] for key in _keys(level))
         return Quadratic(centre, slope, information, links)
 
-    standard = _standard(model)
-    whitening = whiten(standard.model, recall) if record else first_stage(standard.model).change
-    return whitening, _joined(standard, whitening)
-
-
-_joined = per_model(Reparameterized.then)
+    is_measured = any(key.startswith(f"{_KEY}/") for key in record)
+    return whiten(standard, recall) if is_measured else first_stage(standard).change
 
 
 def _keys(level: Level, other: str | None = None) -> list[str]:

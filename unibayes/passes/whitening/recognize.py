@@ -78,7 +78,8 @@ def level_of(model: Model, latent: Latent, done: Collection[str]) -> Level | Non
     is_read = [latent.value in set(graph.variables(x.expressions())) for x in model.latents]
     earlier = model.latents[: is_read.index(True)] if any(is_read) else model.latents
     allowed, others = {x.value for x in earlier if x is not latent}, dict[str, Expr]()
-    for other in earlier:
+    used = set(graph.variables(model._expressions()))
+    for other in (x for x in earlier if x.value in used):
         if len(others) < _MOST_OTHERS and other.name not in done and _can_pull(other):
             node = its.node if (its := effect_of(model, other)) else other.value
             if allowed.issuperset(graph.variables([node])):

@@ -1,6 +1,5 @@
 """Recognise effects that reach the density only as terms of a normal outcome's mean."""
 
-import itertools
 import math
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -16,7 +15,7 @@ from unibayes.passes.conjugacy.elements import MOVES, Mismatch, children, observ
 from unibayes.passes.whitening.effects import Effect
 from unibayes.passes.whitening.small import before_broadcasting
 
-_MOST_NUMBERS = 2**24
+MOST_NUMBERS = 2**24
 _LONGEST_CUMSUM = 300  # Its matrix is dense.
 
 
@@ -28,20 +27,35 @@ class Design(NamedTuple):
 
     def dense(self, width: int) -> np.ndarray:
         count = len(self.coef)
-        if count * width > _MOST_NUMBERS:
+        if count * width > MOST_NUMBERS:
             raise Mismatch("its design is too large to hold")
         places = np.arange(count)[:, None] * width + self.index
         return np.bincount(places.ravel(), self.coef.ravel(), count * width).reshape(count, width)
 
 
+class Term(NamedTuple):
+    """A design times a vector."""
+
+    design: Design
+    unknowns: Expr
+
+    @classmethod
+    def sum(cls, terms: Sequence["Term"], rows: int) -> "Term":
+        coef, index = [np.zeros((rows, 0))], [np.zeros((rows, 0), dtype=int)]
+        unknowns = [graph.constant(np.zeros(0))]
+        for term in terms:
+            coef.append(term.design.coef)
+            index.append(term.design.index + sum(x.size for x in unknowns))
+            unknowns.append(term.unknowns)
+        return cls(Design(np.hstack(coef), np.hstack(index)), graph.concatenate(unknowns, 0))
+
+
 class Regression(NamedTuple):
-    """y ~ Normal(X others + Σ Z effect, noise), in rows that are divided by any known scale."""
+    """y ~ Normal(Σ others + Σ Z effect, noise), in rows that are divided by any known scale."""
 
     outcome: Outcome
     y: np.ndarray
-    others: Expr
-    """A vector of all the other unknowns in the mean."""
-    x: Design
+    others: list[Term]
     z: list[Design]
     """For each effect, in the elements of its `loc`."""
     noise: Expr
@@ -69,7 +83,9 @@ def regression_of(model: Model, effects: Sequence[Effect]) -> Regression:
     if not {*slots, *(x.latent.value for x in effects)}.isdisjoint(graph.variables(rest)):
         raise Mismatch("the outcome is not linear in them")
 
-    at_zero = {x: np.zeros(x.shape) for x in (*slots, *others)}
+    stand_ins = {x: graph.variable("other", x.shape) for x in others}
+    (mean,) = graph.substitute([mean], stand_ins)
+    at_zero = {x: np.zeros(x.shape) for x in (*slots, *stand_ins.values())}
     known = [data, mean, graph.broadcast(known_scale, data.shape)]
     y, offset, scales = (x.ravel()[rows] for x in graph.evaluate(known, at_zero))
     log_constant = -np.log(scales * math.sqrt(2 * math.pi)).sum()
@@ -77,18 +93,17 @@ def regression_of(model: Model, effects: Sequence[Effect]) -> Regression:
         y = np.log(y)
         log_constant -= y.sum()
 
-    def design(unknowns: Sequence[Expr]) -> Design:
-        starts = itertools.accumulate((x.size for x in unknowns), initial=0)
-        found = linear_part(mean, dict(zip(unknowns, starts, strict=False)))
-        (coef,) = graph.evaluate([found.coef], at_zero)
-        return Design(coef[rows] / scales[:, None], np.maximum(found.full_index[rows], 0))
+    def design(unknown: Expr) -> Design:
+        found = linear_part(mean, {unknown: 0})
+        coef = graph.evaluate([found.coef])[0][rows] / scales[:, None]
+        return Design(coef, np.maximum(found.full_index[rows], 0))
 
-    x, z, y = design(others), [design([slot]) for slot in slots], (y - offset) / scales
-    numbers = [log_constant, y, x.coef, *(part.coef for part in z)]
+    terms = [Term(design(stand_ins[x]), x.ravel()) for x in others if x.size]
+    y, z = (y - offset) / scales, list(map(design, slots))
+    numbers = [log_constant, y, *(x.coef for x in z), *(x.design.coef for x in terms)]
     if not (len(y) and all(np.isfinite(part).all() for part in numbers)):
         raise Mismatch("its data are not finite")
-    vector = graph.concatenate([*(x.ravel() for x in others), graph.constant(np.zeros(0))], 0)
-    return Regression(outcome, y, vector, x, z, noise, log_constant)
+    return Regression(outcome, y, terms, z, noise, log_constant)
 
 
 def _split(scale: Expr) -> tuple[Expr, Expr]:

@@ -37,17 +37,17 @@ def from_columns(parts: Vector, shape: graph.Shape) -> Expr:
 
 
 def total(parts: Iterable[Value]) -> Value:
-    kept = [x for x in parts if not _is_zero(x)]
+    kept = [x for x in parts if not is_zero(x)]
     return functools.reduce(operator.add, kept) if kept else 0
 
 
 def dot(a: Iterable[Value], b: Iterable[Value]) -> Value:
     """Of as many entries as the shorter has."""
-    return total(x * y for x, y in zip(a, b, strict=False) if not (_is_zero(x) or _is_zero(y)))
+    return total(x * y for x, y in zip(a, b, strict=False) if not (is_zero(x) or is_zero(y)))
 
 
 def less(a: Value, b: Value) -> Value:
-    return a if _is_zero(b) else a - b
+    return a if is_zero(b) else a - b
 
 
 def transposed(a: Matrix) -> Matrix:
@@ -71,7 +71,7 @@ class Factored(NamedTuple):
         pivots: Vector = []
         for i, row in enumerate(a):
             scaled = cls(lower, pivots).solve(row[:i])
-            lower.append([x if _is_zero(x) else x / d for x, d in zip(scaled, pivots, strict=True)])
+            lower.append([x if is_zero(x) else x / d for x, d in zip(scaled, pivots, strict=True)])
             pivots.append(less(1 + row[i], dot(scaled, lower[i])))
         return cls(lower, pivots)
 
@@ -96,7 +96,7 @@ class Factored(NamedTuple):
         return value, inverse
 
 
-def _is_zero(x: Value) -> bool:
+def is_zero(x: Value) -> bool:
     return isinstance(x, int) and not x
 
 

@@ -64,7 +64,8 @@ def whiten(
 
 @per_model
 def first_stage(standard: Model) -> Stage:
-    return Stage(Reparameterized.identity(standard), _finest_first(standard), [])
+    names = [effect.latent.name for effect in finest_first(standard)]
+    return Stage(Reparameterized.identity(standard), names, [])
 
 
 def white_latent(model: Model, old: Latent) -> Latent:
@@ -73,7 +74,7 @@ def white_latent(model: Model, old: Latent) -> Latent:
     return Latent(name, old.dims, Normal(0, 1), graph.variable(name, old.shape), noncentered=False)
 
 
-def _finest_first(model: Model) -> list[str]:
+def finest_first(model: Model) -> list[Effect | Series]:
     """The effects with the most elements come first, but none before one that is drawn from it."""
     left = [effect for x in reversed(model.latents) if (effect := effect_of(model, x))]
     reads = {effect: set(graph.variables(_law(effect))) for effect in left}
@@ -82,7 +83,7 @@ def _finest_first(model: Model) -> list[str]:
         free = [x for x in left if not any(x.latent.value in reads[other] for other in left)]
         first = max(free or left, key=lambda effect: effect.latent.value.size)
         left.remove(first)
-        order.append(first.latent.name)
+        order.append(first)
     return order
 
 
