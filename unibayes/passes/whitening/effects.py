@@ -3,6 +3,7 @@
 import hashlib
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -102,7 +103,7 @@ class Effect:
         scales = [gain * x for x in small.columns(self.scale, count)]
         return [[x if i == j else 0 for j in range(len(scales))] for i, x in enumerate(scales)]
 
-    @property
+    @cached_property
     def has_one_scale(self) -> bool:
         uniform: set[Expr] = set()
         for node in graph.topological([self.scale]):

@@ -116,15 +116,18 @@ def _ties_matter(effect: Effect, information: np.ndarray, scales: np.ndarray) ->
     """Whether whitening the elements together is worth its cost.
 
     Whitened one by one, the elements keep correlations. A metric can learn those, unless they
-    change with the scales.
+    change with the scales. But a rotation costs no more than the metric's directions would, and it
+    lets the links take out the ridges that run between the elements and other latents.
     """
     scales = scales.reshape(len(scales), -1)[:: 1 + len(scales) // _SCALES_TRIED]
     precisions = np.eye(len(information)) + scales[..., None] * information * scales[:, None]
     roots = np.sqrt(precisions.diagonal(0, 1, 2))
     left = precisions / roots[..., None] / roots[:, None]
     try:
-        metric = np.linalg.inv(np.linalg.cholesky(left.mean(0)))
-        misfits = np.log(np.linalg.eigvalsh(metric @ left @ metric.T)) ** 2
+        if not effect.has_one_scale:
+            metric = np.linalg.inv(np.linalg.cholesky(left.mean(0)))
+            left = metric @ left @ metric.T
+        misfits = np.log(np.linalg.eigvalsh(left)) ** 2
     except np.linalg.LinAlgError:
         return False
     cost = (len(information) / (_CHEAP_ROTATION if effect.has_one_scale else _CHEAP_CHOLESKY)) ** 2
