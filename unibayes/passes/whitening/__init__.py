@@ -8,4 +8,7 @@ a quadratic in x, with the curvature I. Given loc and scale, z then has the prec
 
 and the sampler moves in w, where z = shift + w / √P (Kleppe 2019; Osmundsen, Kleppe and Liesenfeld
 2021). I = 0 is non-centred, and a large I is centred. Any quadratic leaves the posterior exact.
+
+`exact.py` serves where the rest of the density is a quadratic. Otherwise `measure.py` fits one to a
+pilot's draws, and `whiten.py` applies it.
 """

@@ -18,7 +18,7 @@ import numpy as np
 from unibayes import math as m
 from unibayes.dist import Normal
 from unibayes.graph import Expr
-from unibayes.language import Factor, Model
+from unibayes.language import Factor, Latent, Model, Site
 from unibayes.passes.conjugacy.elements import Mismatch
 from unibayes.passes.reparameterize import Reparameterized
 from unibayes.passes.whitening import small
@@ -71,7 +71,7 @@ def _whitened(
     marginal += regression.log_constant
     factor = Factor(regression.outcome.name, (), marginal, True, len(regression.y))
 
-    white = {x.latent: white_latent(model, x.latent) for x in effects}
+    white: dict[Site, Latent] = {x.latent: white_latent(model, x.latent) for x in effects}
     w = [x for e in effects for x in small.columns(e.as_rows(white[e.latent].value), count)]
     z = [x for e in effects for x in groups.split(e.as_rows(e.latent.value))]
     precision = Factored.identity_plus(small.product(small.transposed(b), b))
@@ -84,8 +84,8 @@ def _whitened(
             small.from_columns(inverses[start:end], shape)
         )
         start = end
-    sites = ({regression.outcome: factor} | white).get
-    new = model.with_sites(sites(site, site) for site in model.sites)
+    replaced: dict[Site, Site] = {regression.outcome: factor, **white}
+    new = model.with_sites(replaced.get(site, site) for site in model.sites)
     change = Reparameterized.of(model, new, formulas, back, -precision.log_determinant(count) / 2)
     rounding = None if small.is_zero(groups.rounding) else groups.rounding / (2 * noise**2)
     return Exact(change, frozenset(back), rounding)

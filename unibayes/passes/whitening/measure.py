@@ -67,7 +67,8 @@ def _can_tie(effect: Effect, probe: Probe) -> bool:
 def _is_tied(probe: Probe, draws: Settings, rng: np.random.Generator) -> bool:
     moves = rng.uniform(1, 2, (2, *probe.slope.shape))
     _, changes = probe(draws, np.array([0]), {probe.level.effect.latent.name: moves})
-    return not np.allclose(*(changes / moves), atol=0)
+    first, second = changes / moves
+    return not np.allclose(first, second, atol=0)
 
 
 def _middle(draws: Settings) -> Settings:

@@ -65,9 +65,9 @@ class Regression(NamedTuple):
 
 def regression_of(model: Model, effects: Sequence[Effect]) -> Regression:
     """Raises `Mismatch` if the effects have any other use."""
-    outcome, *more = children(model, [effect.latent for effect in effects]) or [None]
-    if more or not isinstance(outcome, Outcome):
-        raise Mismatch("they reach more than one outcome")
+    users = children(model, [effect.latent for effect in effects])
+    if len(users) != 1 or not isinstance(outcome := users[0], Outcome):
+        raise Mismatch("they reach other terms than one outcome")
     if type(law := outcome.distribution) not in (Normal, LogNormal):
         raise Mismatch("the outcome is not normal")
     data, is_there = observed(outcome)
