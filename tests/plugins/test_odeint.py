@@ -146,12 +146,45 @@ def test_a_pulse_whose_time_cannot_be_solved_for_is_not_passed_over(name):
     (pulse, area), point = PULSES[name], {"a": 7.0}
     assert ub.log_density(pulsed(pulse), point) == pytest.approx(area(7.0), rel=1e-4)
     slope = slope_on("native", pulsed(pulse), point)
-    np.testing.assert_allclose(slope, finite_difference(area, 7.0), rtol=1e-3)
+    np.testing.assert_allclose(slope, finite_difference(area, 7.0), rtol=1e-4)
+
+
+def test_the_slope_beside_a_pulse_much_narrower_than_any_difference():
+    def model():
+        a = ub.latent("a", dist.Flat())
+        path = m.odeint(lambda y, t: [1, 1e4 * ((y[0] > a) & (y[0] < 7.0004))], [0, 0], [0, 20])
+        ub.factor("area", path[1, 1])
+
+    assert slope_on("native", build(model), {"a": 7.0}) == pytest.approx(-1e4, rel=1e-6)
+
+
+@pytest.mark.long
+def test_first_and_second_derivatives_across_thresholds():
+    """Each decay turns to a steady fall at its own level, and at first both do so at one time."""
+    theta = graph.variable("theta", (3,))
+    rate, levels = theta[0], theta[1:]
+    path = m.odeint(lambda y, t: m.where(y > levels, -rate * y, -0.1), [2.0, 2.0], [0, 3])
+    exact = levels - 0.1 * (3 - m.log(2 / levels) / rate)
+    (found,), (right,) = (graph.gradient(x * np.array([1, 3]), [theta]) for x in (path[1], exact))
+    np.testing.assert_allclose(*graph.evaluate([found, right], {theta: [0.7, 1, 1]}), rtol=1e-6)
+    bends = [graph.gradient(x * np.array([1, 2, 4]), [theta])[0] for x in (found, right)]
+    np.testing.assert_allclose(*graph.evaluate(bends, {theta: [0.7, 1, 1.3]}), rtol=1e-5)
+
+
+def test_a_table_that_the_state_indexes_has_a_slope():
+    rate = graph.variable("rate")
+    table = graph.constant([1.0, 3.0])
+    path = m.odeint(lambda y, t: [rate, graph.take(table, y[0])], [0, 0], [0, 1])
+    assert graph.evaluate(graph.gradient(path[1, 1], [rate]), {rate: 1.6})[0] == pytest.approx(
+        2 / 1.6**2
+    )
 
 
 def test_every_back_end_sees_a_pulse_that_the_state_sets_off(quick_backend):
     found = ub.log_density(pulsed(PULSES["state"][0]), {"a": 7.0}, backend=quick_backend)
     assert found == pytest.approx(0.014, rel=1e-4)
+    slope = slope_on(quick_backend, pulsed(PULSES["state"][0]), {"a": 7.0})
+    assert slope == pytest.approx(0.002, rel=1e-4)
 
 
 def test_doses_at_the_start_and_at_outputs_in_several_subjects():

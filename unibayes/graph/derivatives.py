@@ -4,19 +4,17 @@ Cotangents meet partial derivatives through `times`, in which zero wins over NaN
 That keeps a NaN in the unused branch of `where` out of the gradient.
 """
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 
 import numpy as np
 
 from unibayes.graph import linalg, shapes
-from unibayes.graph.elementwise import ELEMENTWISE, apply, times
-from unibayes.graph.expr import Expr, constant
+from unibayes.graph.elementwise import ELEMENTWISE, times
+from unibayes.graph.expr import Expr, constant, variable
 from unibayes.graph.loops import Loop, item, scan
 from unibayes.graph.ode import Ode, State, odeint
+from unibayes.graph.ode_jumps import across_jumps
 from unibayes.graph.traverse import depends_on, substitute, topological
-
-_NUDGE = 1e-4
-_TIGHTEST = 1e-12
 
 
 def gradient(output: Expr, wrt: Sequence[Expr]) -> list[Expr]:
@@ -177,10 +175,7 @@ def sensitivities(node: Expr, operands: Sequence[int]) -> dict[int, Expr]:
     moving = [i for i in operands if i == 0 or i >= len(node.args) - len(ode.closed)]
     if not moving:
         return {}
-    order = topological([ode.slope])
-    varying = depends_on(order, [ode.state.y, ode.state.clock])
-    has_jumps = any(x.op in ("less", "less_equal", "floor") for x in varying)
-    slopes = (_by_differences if has_jumps else _by_sensitivity_equations)(node, moving)
+    slopes = _by_sensitivity_equations(node, moving)
     edges = np.cumsum([0, *(node.args[i].size for i in moving)])
     return {i: slopes[:, edges[k] : edges[k + 1]].mT for k, i in enumerate(moving)}
 
@@ -196,47 +191,44 @@ def _by_sensitivity_equations(node: Expr, moving: list[int]) -> Expr:
     forcing = shapes.concatenate(
         [x if i else zeros_like(x) for i, x in zip(moving, in_each, strict=True)], 0
     )
-    start = np.vstack([np.zeros((node.args[i].size, n)) if i else np.eye(n) for i in moving])
+    ends = np.cumsum([node.args[i].size for i in moving])
+    units = dict(zip(moving, np.split(np.eye(ends[-1]), ends[:-1], 1), strict=True))
+    start, slopes = units.get(0, np.zeros((ends[-1], n))), variable("slopes", (int(ends[-1]), n))
+    tangents = {
+        ode.inputs[i]: constant(x.reshape(-1, *node.args[i].shape))
+        for i, x in units.items()
+        if i and x.size
+    }
+    jumped = across_jumps(ode, slopes, tangents, pushforward)
+
+    def inside(z: Expr, t: Expr) -> dict[Expr, Expr]:
+        return dict(zip(ode.closed, closed, strict=True)) | {ode.state.y: z[:n], ode.state.clock: t}
 
     def slope(z: Expr, t: Expr) -> Expr:
-        given = {ode.state.y: z[:n], ode.state.clock: t}
-        given |= dict(zip(ode.closed, closed, strict=True))
-        f, jacobian, push = substitute([ode.slope, in_y, forcing], given)
+        f, jacobian, push = substitute([ode.slope, in_y, forcing], inside(z, t))
         return shapes.concatenate([f, (z[n:].reshape(-1, n) @ jacobian + push).ravel()], 0)
 
+    def reset(z: Expr, t: Expr, next_z: Expr, next_t: Expr) -> Expr:
+        if jumped is slopes:
+            return next_z
+        given = dict(
+            zip((*ode.after, slopes), (next_z[:n], next_t, next_z[n:].reshape(-1, n)), strict=True)
+        )
+        return shapes.concatenate(substitute([ode.reset, jumped.ravel()], inside(z, t) | given), 0)
+
     z0, step = shapes.concatenate([y0, constant(start.ravel())], 0), State(*first).step
-    path = odeint(slope, z0, at, ode.rtol, ode.atol, equations=ode.equations, first_step=step)
+    path = odeint(
+        slope, z0, at, ode.rtol, ode.atol, equations=ode.equations, first_step=step, reset=reset
+    )
     return path[:, n:].reshape(len(at), -1, n)
 
 
-def _by_differences(node: Expr, moving: list[int]) -> Expr:
-    """For a jump whose time is known only by solving, as when y crosses a threshold.
-
-    The sensitivity equations would miss that the time moves. Tighter solutions do not.
-    """
-    ode: Ode = node.detail
-    point = shapes.concatenate([node.args[i].ravel() for i in moving], 0)
-    edges = np.cumsum([0, *(node.args[i].size for i in moving)])
-    nudges = apply("detach", _NUDGE * apply("maximum", abs(point), _NUDGE))
-    tighter = max(_NUDGE, min(_TIGHTEST / ode.rtol, 1))
-
-    def solve(_: list[Expr], rows: list[Expr]) -> tuple[list[Expr], list[Expr]]:
-        operands = list(node.args)
-        for k, i in enumerate(moving):
-            operands[i] = rows[0][edges[k] : edges[k + 1]].reshape(operands[i].shape)
-        (y0, *_), (at,), closed = ode.split(operands)
-
-        def slope(y: Expr, t: Expr) -> Expr:
-            given = dict(zip(ode.closed, closed, strict=True))
-            return substitute([ode.slope], given | {ode.state.y: y, ode.state.clock: t})[0]
-
-        rtol, atol = tighter * ode.rtol, tighter * ode.atol
-        return [], [odeint(slope, y0, at, rtol, atol, equations=ode.equations)]
-
-    signs = np.vstack([np.eye(point.size), -np.eye(point.size)])
-    _, (paths,) = scan(solve, [], [point + nudges * signs], len(signs))
-    slopes = (paths[: point.size] - paths[point.size :]) / (2 * nudges[:, None, None])
-    return shapes.moveaxis(slopes, 0, 1)
+def pushforward(output: Expr, tangents: Mapping[Expr, Expr]) -> Expr:
+    """The derivative of `output` along some tangents. It is the pullback of the pullback."""
+    seed = variable("seed", output.shape)
+    shares = pullback([(output, seed)], list(tangents))
+    (slope,) = pullback(list(zip(shares, tangents.values(), strict=True)), [seed])
+    return substitute([slope], {seed: zeros_like(seed)})[0]
 
 
 # rule(node, cotangent, position of the operand) -> that operand's share, or None for zero.

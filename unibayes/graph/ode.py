@@ -53,6 +53,8 @@ _SHORTEST_GUARDED = 1e-9  # Of the way that is left. A guard that jumps must let
 _DIFFERENCE = 1e-7
 
 Slope = Callable[[Expr, Expr], Expr]
+Reset = Callable[[Expr, Expr, Expr, Expr], Expr]
+"""From y and t at the start of a step and at its end, to the y that the next step starts from."""
 
 
 class State(NamedTuple):
@@ -72,7 +74,8 @@ class Ode(Loop):
     """The body of an "odeint" node, whose operands line up with `inputs` as a scan's do.
 
     The carries are a `State`, the one row is the time to reach, and `updates` is an explicit
-    attempt. The outputs are f(y, t) and an implicit attempt. The node's value is y at each time.
+    attempt. The outputs are f(y, t), the reset and an implicit attempt. The node's value is y at
+    each time.
     """
 
     rtol: float
@@ -95,9 +98,19 @@ class Ode(Loop):
         return self.outputs[0]
 
     @property
+    def reset(self) -> Expr:
+        """What y becomes after a step, which starts from the state and ends at `after`."""
+        return self.outputs[1]
+
+    @property
+    def after(self) -> tuple[Expr, Expr]:
+        """Two inputs of the right shapes, which in `reset` stand for y and t at a step's end."""
+        return self.state.slope, self.rows[0]
+
+    @property
     def attempts(self) -> list[tuple[tuple[Expr, ...], float]]:
         """Each is repeated in turn, until the clock is at the end or the stiffness at its limit."""
-        if implicit := self.outputs[1:]:
+        if implicit := self.outputs[2:]:
             return [(self.updates, self.STIFF), (implicit, math.inf)]
         return [(self.updates, math.inf)]
 
@@ -111,27 +124,33 @@ def odeint(
     *,
     equations: int | None = None,
     first_step: Value = None,
+    reset: Reset = lambda y, t, next_y, next_t: next_y,
 ) -> Expr:
     """The solution of dy/dt = f(y, t) at `times`, for a vector y. It has no slope in `times`."""
     shapes = (y0.shape, y0.shape, (), (), (), ())
     state, end = State(*map(variable, State._fields, shapes)), variable("end")
     slope, equations = f(state.y, state.clock), equations or len(y0)
-    outside = closed_over([slope], [state.y, state.clock])
-    lifted = {node: variable("closed", node.shape) for node in outside}
-    (body,) = substitute([slope], lifted)
+    ends = state.y, state.clock, state.slope, end
+    parts = [slope, reset(*ends)]
+    lifted = {node: variable("closed", node.shape) for node in closed_over(parts, list(ends))}
+    body, restart = substitute(parts, lifted)
 
     def at(y: Expr, t: Expr) -> Expr:
         return substitute([body], {state.y: y, state.clock: t})[0]
 
+    def reset_to(y: Expr, t: Expr) -> tuple[Expr, Expr]:
+        (y,) = substitute([restart], {state.slope: y, end: t})
+        return y, at(y, t)
+
     guards = find_guards(body, state.y, state.clock, atol)
-    control = _Control(state, end, rtol, atol, guards)
+    control = _Control(state, end, rtol, atol, guards, None if restart is state.slope else reset_to)
     implicit = _implicit(at, control, equations) if 0 < equations <= MOST_STIFF_EQUATIONS else ()
     ode = Ode(
         tuple(state),
         (end,),
         tuple(lifted.values()),
         tuple(_explicit(at, control)),
-        (body, *implicit),
+        (body, restart, *implicit),
         len(times),
         False,
         rtol,
@@ -145,15 +164,21 @@ def odeint(
     return Expr("odeint", (*first, times, *lifted), (len(times), *y0.shape), ode)
 
 
+@dataclass
 class _Control:
     """Chooses the length `h` of an attempt, and judges what comes of it."""
 
-    def __init__(
-        self, now: State, end: Expr, rtol: float, atol: float, guards: Expr | None
-    ) -> None:
-        self.now, self.end, self.rtol, self.atol, self.guards = now, end, rtol, atol, guards
-        self.is_last = now.step >= end - now.clock
-        self.h = _where(self.is_last, end - now.clock, now.step)
+    now: State
+    end: Expr
+    rtol: float
+    atol: float
+    guards: Expr | None
+    reset: Callable[[Expr, Expr], tuple[Expr, Expr]] | None
+    """From y and t at the end of a step, to the y and the slope that the next starts with."""
+
+    def __post_init__(self) -> None:
+        self.is_last = self.now.step >= self.end - self.now.clock
+        self.h = _where(self.is_last, self.end - self.now.clock, self.now.step)
 
     def after(
         self, stages: list[Expr], slope: Expr, error: Expr, order: int, stiffness: Expr
@@ -169,6 +194,10 @@ class _Control:
             points = zip(stages, _C, strict=True)
             along = [{now.y: x, now.clock: now.clock + fraction * h} for x, fraction in points]
             is_short, most = judge_step([substitute([self.guards], x)[0] for x in [{}, *along]])
+            if self.reset is not None:  # It is exact only for a step of no length.
+                y, slope = self.reset(y, now.clock + h)
+                is_reset = (y != stages[-1]).max()
+                is_short, most = is_short & ~is_reset, _where(is_reset, 0.0, most)
             least = _SHORTEST_GUARDED * (end - now.clock) + 10 * _SHORTEST_STEP * abs(now.clock)
             is_accepted &= is_short | (h <= 2 * least)
             step = apply("minimum", step, apply("maximum", h * apply("maximum", most, 0.2), least))

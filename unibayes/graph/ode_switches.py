@@ -14,7 +14,7 @@ import numpy as np
 
 from unibayes.errors import UnsupportedError
 from unibayes.graph import shapes
-from unibayes.graph.derivatives import gradient, pullback, zeros_like
+from unibayes.graph.derivatives import pushforward, zeros_like
 from unibayes.graph.elementwise import apply
 from unibayes.graph.evaluate import evaluate, evaluate_many
 from unibayes.graph.expr import Expr, constant, variable
@@ -40,7 +40,11 @@ class Switches(NamedTuple):
 
 def find_switches(slope: Expr, y: Expr, t: Expr, start: Expr, end: Expr) -> Switches:
     """Where `slope`, an expression in y and t, switches between `start` and `end`."""
-    slope, span, during = _with_whole_indices(slope, t), _Span(t, start, end), variable("during")
+    slope, span, during = (
+        _with_whole_indices(slope, [y, t]),
+        _Span(t, start, end),
+        variable("during"),
+    )
     order = topological([slope])
     varying = depends_on(order, [y, t])
     timed = varying - depends_on(order, [y])
@@ -74,13 +78,13 @@ def find_switches(slope: Expr, y: Expr, t: Expr, start: Expr, end: Expr) -> Swit
     return Switches(earlier.get(slope, []), substitute([new[slope]], held)[0], during)
 
 
-def _with_whole_indices(slope: Expr, t: Expr) -> Expr:
-    """A table that is indexed by the time jumps where a floor of its index would."""
+def _with_whole_indices(slope: Expr, moving: list[Expr]) -> Expr:
+    """A table that is indexed by y or t jumps where a floor of its index would."""
     order, new = topological([slope]), dict[Expr, Expr]()
-    timed = depends_on(order, [t])
+    varying = depends_on(order, moving)
     for node in order:
         args = [new[arg] for arg in node.args]
-        if node.op == "take" and node.args[1] in timed:
+        if node.op == "take" and node.args[1] in varying:
             args[1] = apply("floor", args[1])
         new[node] = with_args(node, args)
     return new[slope]
@@ -130,9 +134,7 @@ class _Span:
         return _distinct(apply("where", is_inside, roots, lower).ravel())
 
     def _rate(self, gap: Expr) -> Expr:
-        seed = variable("seed", gap.shape)
-        (rate,) = gradient(pullback([(gap, seed)], [self.t])[0], [seed])
-        return substitute([rate], {seed: zeros_like(seed)})[0]
+        return pushforward(gap, {self.t: constant(1.0)})
 
     def _whole_steps(self, gap: Expr, rate: Expr, widths: Expr) -> np.ndarray:
         """How far a floor may lie, within a piece, from its value in the middle."""
