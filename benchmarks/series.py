@@ -1,10 +1,17 @@
 """`python benchmarks/series.py [scaling] [unibayes] [numpyro] [dynamax] [pymc-extras]`.
 
 "scaling" gives the cost of a gradient and of compiling as a series grows. The others race on a
-local linear trend of 1,000 steps and a three-state hidden chain of 5,000, with the states
-integrated out, the same priors and one chain. ESS is the least bulk ESS of any parameter. Times are
-CPU seconds. A peer's is that of sampling alone, while ours includes compiling and the search for
-modes. A peer that is not installed is skipped. DRAWS in the environment sets the run's length.
+local linear trend of 1,000 steps and a three-state hidden chain of 5,000. Every side has the same
+priors, integrates the states out, draws none of them back, and runs one chain. ESS is the least
+bulk ESS of any parameter, and times are CPU seconds. Each side is timed twice:
+
+- "first" runs from the data to the draws, so it holds building the model and compiling it.
+- "again" is warm-up and sampling with the model compiled. Ours is a second `infer`, with another
+  seed, so it also holds the search for modes and the diagnosis, which no peer makes.
+
+The default, "unibayes numpyro", is us and the fastest peer, and takes about a minute. The other two
+take over ten. A peer that is not installed is skipped. DRAWS in the environment sets the run's
+length, and an empty XDG_CACHE_HOME keeps our machine code of earlier runs out of "first".
 """
 
 import os
@@ -88,16 +95,18 @@ def scratch_bytes(target):
 
 
 def by_unibayes(case, y):
-    def fit():
-        model = ub.marginalize(ub.model(CASES[case][0])(y), "states")
-        return ub.infer(model, chains=1, tune=DRAWS, draws=DRAWS, seed=1, log_likelihood=False)
+    def fit(model, seed):
+        options = {"chains": 1, "tune": DRAWS, "draws": DRAWS, "log_likelihood": False}
+        posterior = ub.infer(model, seed=seed, **options).posterior
+        return {name: x.values for name, x in posterior.data_vars.items()}
 
-    result, seconds = timed(fit)
-    return {name: x.values for name, x in result.posterior.data_vars.items()}, seconds
+    model, building = timed(lambda: ub.marginalize(ub.model(CASES[case][0])(y), "states"))
+    draws, seconds = timed(fit, model, 1)
+    return (draws, building + seconds), timed(fit, model, 2)
 
 
 def in_jax(case, trend_likelihood, chain_likelihood):
-    """NumPyro's NUTS on a marginal likelihood. Compiling is left out of the time."""
+    """NumPyro's NUTS on a marginal likelihood, compiled as one program."""
     import jax
     import numpyro
     from numpyro import distributions as nd
@@ -118,8 +127,10 @@ def in_jax(case, trend_likelihood, chain_likelihood):
         mcmc.run(key)
         return mcmc.get_samples(group_by_chain=True)
 
-    compiled = jax.jit(run).lower(key := jax.random.key(1)).compile()
-    return timed(lambda: jax.tree.map(np.asarray, compiled(key)))
+    key = jax.random.key(1)
+    compiled, compiling = timed(lambda: jax.jit(run).lower(key).compile())
+    draws, seconds = timed(lambda: jax.tree.map(np.asarray, compiled(key)))
+    return (draws, compiling + seconds), (draws, seconds)
 
 
 def by_numpyro(case, y):
@@ -192,26 +203,46 @@ def by_pymc_extras(case, y):
             pm.Normal("y", means[z], noise, observed=y)
     model = model if case == "trend" else pymc_extras.marginalize(model, ["z"])
     options = {"chains": 1, "tune": DRAWS, "draws": DRAWS, "seed": 1, "progress_bar": False}
-    fit, seconds = timed(nutpie.sample, nutpie.compile_pymc_model(model), **options)
-    return {x.name: fit.posterior[x.name].values for x in model.free_RVs}, seconds
+    compiled, compiling = timed(nutpie.compile_pymc_model, model)
+    fit, seconds = timed(nutpie.sample, compiled, **options)
+    draws = {x.name: fit.posterior[x.name].values for x in model.free_RVs}
+    return (draws, compiling + seconds), (draws, seconds)
 
 
 def race(name):
-    run = globals()[f"by_{name.replace('-', '_')}"]
+    """Effective draws a second, for each case and each way of timing it."""
+    run, rates = globals()[f"by_{name.replace('-', '_')}"], {}
     for case, (_, data) in CASES.items():
         try:
-            draws, seconds = run(case, data())
+            runs = run(case, data())
         except ImportError as error:
             print(f"{name} is skipped: {error}")
-            return
-        flat = np.concatenate([x.reshape(1, DRAWS, -1) for x in draws.values()], -1)
-        ess = float(az.ess(xr.Dataset({"x": (("chain", "draw", "i"), flat)}))["x"].min())
-        means = np.sort(flat.mean((0, 1)))[-3:].round(2)
-        print(f"{case} {name:<12} {seconds:6.1f} s, ESS {ess:4.0f}, {ess / seconds:6.1f}/s", means)
+            break
+        for when, (draws, seconds) in zip(("first", "again"), runs, strict=True):
+            flat = np.concatenate([x.reshape(1, DRAWS, -1) for x in draws.values()], -1)
+            ess = float(az.ess(xr.Dataset({"x": (("chain", "draw", "i"), flat)}))["x"].min())
+            rates[case, when], means = ess / seconds, np.sort(flat.mean((0, 1)))[-3:].round(2)
+            cost = f"{seconds:6.2f} s, ESS {ess:4.0f}, {ess / seconds:7.1f}/s"
+            print(f"{case} {name:<12} {when} {cost}", means)
+    return rates
+
+
+def print_ratios(ours, peers):
+    for case in CASES:
+        first, again = (max(x[case, when] for x in peers) for when in ("first", "again"))
+        print(
+            f"{case}, times the fastest peer: first {ours[case, 'first'] / first:.1f}, again "
+            f"{ours[case, 'again'] / again:.1f}, and with only our compiling counted "
+            f"{ours[case, 'first'] / again:.1f}"
+        )
 
 
 if __name__ == "__main__":
     os.environ["JAX_ENABLE_X64"] = "1"
     warnings.simplefilter("ignore")
-    for name in sys.argv[1:] or ["scaling", "unibayes", "numpyro", "dynamax", "pymc-extras"]:
-        scaling() if name == "scaling" else race(name)
+    names = sys.argv[1:] or ["unibayes", "numpyro"]
+    if "scaling" in names:
+        scaling()
+    rates = {name: race(name) for name in names if name != "scaling"}
+    if (ours := rates.pop("unibayes", None)) and (peers := list(filter(None, rates.values()))):
+        print_ratios(ours, peers)

@@ -21,6 +21,7 @@ _MOST_COLUMNS = 48  # Past this, storing them costs more than vectors save.
 _LARGEST_MATRIX = 4
 _STEPS_TO_SETTLE = 16
 _SUMS, _PRODUCTS = ("add", "subtract", "negative"), ("multiply", "times")
+_STEPWISE = graph.LOGICAL | {"floor"}
 _ONE = graph.constant(1.0)
 
 
@@ -122,6 +123,8 @@ class Recurrence:
             return {}
         order, waiting = graph.topological(updates + recorded), self._waiting(updates + recorded)
         inside = waiting.intersection([*carries, *graph.topological(updates)])
+        # A division stays with a floor or a comparison that reads it, where it is kept exact.
+        inside |= {x for y in inside if y.op in _STEPWISE for x in y.args if x.op == "divide"}
         loaded = _operands([x for x in order if x in inside], inside)
         stored = _operands([x for x in order if x not in inside], set(order) - inside, recorded)
         operands = dict(zip(loaded, self._outside(loaded), strict=True))
