@@ -146,6 +146,7 @@ def _scan(node: Expr, *operands: Tensor) -> list[Tensor]:
         sequences=xs,
         outputs_info=[*init, *[None] * len(loop.outputs)],
         non_sequences=closed,
+        n_steps=None if xs else loop.length,
         go_backwards=loop.reverse,
         return_updates=False,
     )

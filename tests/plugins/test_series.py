@@ -55,11 +55,32 @@ def test_garch_with_steps_left_to_forecast(quick_backend):
     assert ub.log_density(model, {"theta": [0, -2]}, backend=quick_backend) == -np.inf
 
 
+def test_gaps_in_linear_and_in_discrete_steps(quick_backend):
+    def model():
+        a = ub.latent("a", dist.Flat())
+        steps = dist.Markov(lambda last, _: (dist.Normal(a * last, 1), lambda y: y), 0.0)
+        flips = dist.Markov(lambda last, _: (dist.Bernoulli(0.2 + a * last), lambda y: y), 0.0)
+        ub.observe("y", steps, [1, NAN, 2])
+        ub.observe("z", flips, [NAN, 1])
+
+    def by_hand(a):
+        normal = stats.norm.logpdf([1, 2], [0, a * a], [1, np.sqrt(1 + a * a)]).sum()
+        return normal + np.log(0.2 + 0.2 * a)
+
+    found = ub.log_density(build(model), {"a": 0.6}, backend=quick_backend)
+    assert found == pytest.approx(by_hand(0.6))
+    slope = slope_on(quick_backend, build(model), {"a": 0.6})
+    np.testing.assert_allclose(slope, finite_difference(by_hand, 0.6), rtol=1e-6)
+
+
 def test_an_autoregression_has_its_conjugate_posterior_and_a_term_for_each_step():
     fit, before = ub.infer(autoregression([*Y, NAN]), seed=1), np.append(0, Y[:-1])
     precision = 1 + before @ before
     assert_moments(fit.posterior["rho"], before @ Y / precision, precision**-0.5)
-    expected = stats.norm.logpdf(Y, fit.posterior["rho"].values[..., None] * before)
+    rho = fit.posterior["rho"].values[..., None]
+    precisions = 1 + rho**2 * (np.arange(len(Y)) < len(Y) - 1)  # Each given both its neighbours.
+    means = rho * (before + np.append(Y[1:], 0)) / precisions
+    expected = stats.norm.logpdf(Y, means, precisions**-0.5)
     np.testing.assert_allclose(fit.log_likelihood["y"], expected)
 
 
@@ -110,6 +131,7 @@ def test_a_panel_of_counts_whose_support_moves():
 
 
 WALK = dist.Markov(lambda last, _: (dist.Normal(last, 1), lambda y: y), 0.0)
+LEAPS = dist.Markov(lambda last, _: (dist.Cauchy(last, 1), lambda y: y), 0.0)
 RAIN = dist.Hurdle(dist.Gamma(2, rate=1), p_zero=0.3)
 
 
@@ -117,8 +139,8 @@ RAIN = dist.Hurdle(dist.Gamma(2, rate=1), p_zero=0.3)
     ("declare", "message"),
     [
         (
-            lambda: ub.observe("y", WALK, [1, NAN, 2]),
-            "'y' has missing values.* missing value in row 1",
+            lambda: ub.observe("y", LEAPS, [1, NAN, 2]),
+            "'y' has missing values.* the one in row 1",
         ),
         (lambda: ub.observe("y", WALK, [1, 2], upper=[1, 3]), "cannot be censored"),
         (lambda: ub.observe("y", WALK, None), "no length"),

@@ -21,6 +21,7 @@ from unibayes.errors import ModelError, UnsupportedError
 from unibayes.graph import Expr, Shape, Value, as_expr
 from unibayes.graph.arrays import locate
 from unibayes.graph.nested_tuples import leaves, nested_like
+from unibayes.graph.spans import greatest_marks
 from unibayes.graph.vectorize import vectorize
 
 __all__ = ["Markov"]
@@ -191,17 +192,43 @@ class Markov(Distribution):
     # Missing values
 
     def _check_missing(self, is_missing: np.ndarray) -> None:
-        steps = is_missing.reshape(len(is_missing), -1)
-        if not steps[steps.any(1).argmax() :].all():
+        if lacks_only_last_steps(is_missing):
+            return
+        is_gone = is_missing.all(tuple(range(len(self.batch_shape), is_missing.ndim)))
+        if self._owners() is None or has_gaps(~is_gone) or self._is_partly(is_missing).any():
             raise UnsupportedError(
-                f"A Markov may lack only whole steps at its end, but there is a missing value"
-                f"{locate(is_missing)[1]} that later values may depend on. A named series, such as "
-                "dist.AR, may have gaps. Or make the series a latent, and observe it with noise."
+                f"Later steps may depend on the one{locate(is_missing)[1]}, and it can be "
+                "integrated out only if the steps are linear and normal, or have few values and a "
+                "short memory. Declare the missing values as a ub.latent with a Flat prior, put "
+                "them into the series, and give its log_prob to ub.factor."
             )
 
-    def _members(self, batch: Shape, rows: np.ndarray, rank: int = 0) -> "Markov":
-        length = len(rows) // math.prod(batch[1:])  # The rows are whole steps, from the first.
+    def _members(self, batch: Shape, rows: np.ndarray, rank: int = 0) -> "Markov | None":
+        length, rest = divmod(len(rows), math.prod(batch[1:]))
+        if rest or rows[-1] >= len(rows):  # The rows are not whole steps from the first.
+            return None
         return self._with({"_length": length, "_xs": tuple(x[:length] for x in self._xs)})
+
+    def _owners(self) -> np.ndarray | None:
+        """The series of a panel that each element of the carries follows, or -1 for none.
+
+        It is None if some series depends on another.
+        """
+        slots, law, ends = self._slots, self._next, []
+        members = np.arange(math.prod(law.batch_shape), dtype=float).reshape(law.batch_shape)
+        term = as_expr(law.log_prob(slots.value))
+        for ids in (members, -members):
+            own = np.broadcast_to(ids[(..., *[None] * len(law.event_shape))], slots.value.shape)
+            marks = {x: np.full(x.shape, -np.inf) for x in slots.carries}
+            while True:
+                reach, *new = greatest_marks([term, *self._updates], {**marks, slots.value: own})
+                if all((a <= b).all() for a, b in zip(new, marks.values(), strict=True)):
+                    break
+                marks = {x: np.maximum(marks[x], a) for x, a in zip(marks, new, strict=True)}
+            if (reach > ids).any():
+                return None
+            ends.append(np.concatenate([[], *marks.values()], None))
+        return np.where(ends[0] == -ends[1], ends[0], -1).astype(np.int64)
 
     # Sampling
 
@@ -268,6 +295,16 @@ class Markov(Distribution):
 
     def __hash__(self) -> int:
         return id(self)
+
+
+def has_gaps(is_seen: np.ndarray) -> bool:
+    """Whether some value is missing before one that is not."""
+    return bool((is_seen[1:] & ~is_seen[:-1]).any())
+
+
+def lacks_only_last_steps(is_missing: np.ndarray) -> bool:
+    steps = is_missing.reshape(len(is_missing), -1)
+    return bool(steps[np.logical_or.accumulate(steps.any(1))].all())
 
 
 def evaluate_with(x: Expr, points: Points, given: Mapping[Expr, np.ndarray]) -> np.ndarray:

@@ -7,6 +7,7 @@ import numpy as np
 from unibayes import graph
 from unibayes.dist import Distribution
 from unibayes.dist.categories import OrderedCategories
+from unibayes.dist.series.own_steps import for_values
 from unibayes.dist.supports import Interval, Vectors
 from unibayes.errors import DataError, ModelError, UnsupportedError
 from unibayes.graph import Expr, Shape, Value
@@ -95,6 +96,7 @@ def observe(
     dist, whole = _shaped(recorder, name, dist, dims, shape)
     axes = recorder.name_axes(name, dims, whole)
     levels = _levels_of(recorder, name, dist, value)
+    dist = dist if array is None else for_values(dist, array)
     if array is None or recorder.is_trial:
         lower, upper = array, None
     else:

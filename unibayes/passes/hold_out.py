@@ -1,13 +1,15 @@
 """A model that has not seen some of its observations."""
 
 import dataclasses
+import math
 from collections.abc import Mapping
 
 import numpy as np
 
 from unibayes import graph
-from unibayes.density import term_of
-from unibayes.dist import Distribution
+from unibayes.density import Term, term_of, terms
+from unibayes.dist import Distribution, Markov
+from unibayes.dist.series.own_steps import for_values, with_filter
 from unibayes.errors import UnsupportedError
 from unibayes.language import Factor, Model, Outcome, Site
 from unibayes.passes.rewrite import Rewrite
@@ -23,7 +25,9 @@ def hold_out(model: Model, removed: Mapping[str, np.ndarray]) -> Rewrite:
     for site in model.sites:
         if not isinstance(site, Outcome | Factor) or not np.any(removed.get(site.name, 0)):
             sites.append(site)
-        elif isinstance(site, Outcome) and has_independent_rows(site.distribution):
+        elif (isinstance(site, Outcome) and has_independent_rows(site.distribution)) or (
+            isinstance(site, Outcome) and _gets_a_gap(site, removed[site.name])
+        ):
             sites.append(_as_missing(site, removed[site.name]))
         else:
             sites += _remaining_terms(site, removed[site.name])
@@ -39,6 +43,52 @@ def has_independent_rows(distribution: Distribution) -> bool:
     return True
 
 
+def left_out_term(outcome: Outcome) -> Term | None:
+    """The term of a series, with each row given all the others; None if that cannot be found."""
+    law, term = outcome.distribution, term_of(outcome)
+    assert isinstance(law, Markov)
+    assert outcome.value is not None
+    if law._slots.value not in set(graph.variables(law._updates)):
+        return term
+    if law.event_shape or (series := with_filter(law)) is None:
+        return None
+    values = graph.constant(np.nan_to_num(outcome.value))
+    formula = series._left_out(values, ~np.isnan(outcome.value))
+    formula = formula if term.rows is None else formula.ravel()[term.rows]
+    return dataclasses.replace(term, formula=formula)
+
+
+def for_leaving_out(model: Model) -> list[Term]:
+    """The likelihood in terms of which any one can be left out, without the others seeing it.
+
+    A series with no filter has one term, or one for each member of a panel.
+    """
+    series = {x.name: x for x in model.observed if isinstance(x.distribution, Markov)}
+    return [
+        (left_out_term(x) or _by_series(x, term)) if (x := series.get(term.name)) else term
+        for term in terms(model)
+        if term.is_likelihood
+    ]
+
+
+def _by_series(outcome: Outcome, term: Term) -> Term:
+    assert isinstance(outcome.distribution, Markov)
+    each = () if outcome.distribution._owners() is None else outcome.batch_shape[1:]
+    size = math.prod(each)
+    members = (np.arange(term.formula.size) if term.rows is None else term.rows) % size
+    totals = graph.scatter(term.pointwise().ravel(), graph.constant(members), size)
+    return Term(term.name, outcome.dims[1 : 1 + len(each)], True, totals.reshape(each))
+
+
+def _gets_a_gap(outcome: Outcome, removed: np.ndarray) -> bool:
+    """Whether a series keeps some value after one that goes, and a filter can bridge that."""
+    if not isinstance(law := outcome.distribution, Markov) or outcome.value is None:
+        return False
+    is_kept = ~np.isnan(outcome.value).reshape(*removed.shape, -1).all(-1) & (removed == 0)
+    is_gap = np.logical_or.accumulate(removed > 0) & is_kept
+    return bool(is_gap.any()) and with_filter(law) is not None
+
+
 def _as_missing(outcome: Outcome, removed: np.ndarray) -> Outcome:
     assert outcome.value is not None
     left = (1 if outcome.weights is None else outcome.weights) - removed
@@ -47,7 +97,8 @@ def _as_missing(outcome: Outcome, removed: np.ndarray) -> Outcome:
         return dataclasses.replace(outcome, value=None, upper=None, weights=None)
     return dataclasses.replace(
         outcome,
-        value=np.where(is_gone, np.nan, outcome.value),
+        value=(value := np.where(is_gone, np.nan, outcome.value)),
+        distribution=for_values(outcome.distribution, value),
         upper=None if outcome.upper is None else np.where(is_gone, np.nan, outcome.upper),
         weights=None if outcome.weights is None else np.where(left > 0, left, 1.0),
     )

@@ -13,10 +13,11 @@ from unibayes.density import term_of
 from unibayes.density.terms import count_observations
 from unibayes.errors import UnsupportedError
 from unibayes.graph import Expr
+from unibayes.graph.spans import spans_of
 from unibayes.language import Factor, Latent, Model, Outcome, Site, require_model
 from unibayes.language.model import Change
 from unibayes.passes.conjugacy.continuous import Continuous
-from unibayes.passes.conjugacy.discrete import Discrete, spans_of
+from unibayes.passes.conjugacy.discrete import Discrete
 from unibayes.passes.conjugacy.elements import blame, children, used_by
 from unibayes.passes.fix import hold_fixed
 from unibayes.passes.rewrite import Rewrite, Values

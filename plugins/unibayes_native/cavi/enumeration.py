@@ -16,8 +16,9 @@ import numpy as np
 from unibayes import dist, graph
 from unibayes.dist import Distribution
 from unibayes.graph import Expr, Shape, as_expr
+from unibayes.graph.spans import spans_of
 from unibayes.language import Latent, Model, Outcome
-from unibayes.passes.conjugacy.discrete import Discrete, spans_of
+from unibayes.passes.conjugacy.discrete import Discrete
 from unibayes.passes.conjugacy.elements import (
     Mismatch,
     at,

@@ -173,7 +173,7 @@ def test_the_future_of_a_markov_outcome():
     found = ub.cross_validate(walk(), ahead=1, start=0, seed=1)
     assert_near(found, [exact.score(t == ROWS, t <= ROWS) for t in ROWS])
     assert found.refits < 10
-    assert "`ahead=`" in ub.cross_validate(walk(), seed=1).notes[0]
+    assert_near(ub.cross_validate(walk(), seed=1), [exact.score(t == ROWS) for t in ROWS])
 
 
 @pytest.mark.parametrize("by_hand", [False, pytest.param(True, marks=pytest.mark.long)])

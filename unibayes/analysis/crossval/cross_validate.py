@@ -14,10 +14,10 @@ from unibayes.analysis.crossval.schemes import leave_folds_out, leave_future_out
 from unibayes.analysis.crossval.scores import Scores
 from unibayes.analysis.crossval.units import Units, deal
 from unibayes.analysis.evidence.methods import require_fit
+from unibayes.dist import Markov
 from unibayes.engine import REGISTRY, Context, Progress, Workers, as_count, resolve_seed
 from unibayes.errors import ModelError, UnsupportedError
 from unibayes.language import Model, Outcome, require_model
-from unibayes.passes.hold_out import has_independent_rows
 from unibayes.results import Fit, Verdict
 
 
@@ -139,6 +139,10 @@ class Design:
                 f"The likelihood of {rows.model.name!r} has only one {self.units.noun}, so none "
                 "can be left out. Use ub.evidence."
             )
+        if by is None and folds is None and any(x.is_series for x in rows.sources):
+            self.rows = Rows(rows.given, rows.outcome, rows.order, singly=True)
+        else:
+            _require_whole_series(rows, self.units)
         if folds is not None:
             self.dealt = deal(rows, self.units, folds, np.random.default_rng(seed))
 
@@ -166,7 +170,7 @@ class Design:
         columns = {"elpd": scores.elpd, "method": scores.method, "mcse": scores.mcse}
         columns |= {"pareto_k": scores.pareto_k, "copies": copies.astype(np.int64), **extra}
         table = pd.DataFrame(columns, pd.Index(units.labels[members], name=units.noun))
-        notes = [*list(dict.fromkeys(refits.faults))[:1] * bool(is_lost.any()), *self._caveats()]
+        notes = refits.faults[:1] * bool(is_lost.any())
         return CrossValidation(
             table,
             scores.total_error(copies),
@@ -176,13 +180,21 @@ class Design:
             _overlap=max(self.ahead, 1),
         )
 
-    def _caveats(self) -> list[str]:
-        return [
-            f"Later steps of {site.name!r} still see a row that is left out. Use `ahead=`."
-            for site in (source.site for source in self.rows.sources)
-            if isinstance(site, Outcome) and not has_independent_rows(site.distribution)
-            if self.units.noun == "row"
-        ]
+
+def _require_whole_series(rows: Rows, units: Units) -> None:
+    """Refuse units that cut a series, whose later steps would see what is left out."""
+    for source, codes in rows.split(units.codes):
+        law = source.site.distribution if isinstance(source.site, Outcome) else None
+        if isinstance(law, Markov):
+            members = source.positions % (
+                1 if law._owners() is None else math.prod(source.shape[1:])
+            )
+            if np.unique([members, codes], axis=1).shape[1] > len(np.unique(members)):
+                raise UnsupportedError(
+                    f"Later steps of {source.site.name!r} would still see the rows that are left "
+                    "out. Score forecasts with `ahead=`, leave out single rows, or give `by` "
+                    "whole series that do not depend on each other."
+                )
 
 
 def error_of_sum(terms: np.ndarray, copies: np.ndarray, overlap: int = 1) -> float:

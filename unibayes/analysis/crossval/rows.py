@@ -2,20 +2,20 @@
 
 import math
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from unibayes import dist, graph
-from unibayes.density import require_likelihood, term_of
+from unibayes.density import Term, require_likelihood, term_of
 from unibayes.errors import ModelError, UnsupportedError, suggest
 from unibayes.graph import Expr, Shape
 from unibayes.graph.axes import row_operands
 from unibayes.language import Factor, Model, Outcome
 from unibayes.language.importers import require_known_roles
-from unibayes.passes.hold_out import hold_out
+from unibayes.passes.hold_out import hold_out, left_out_term
 from unibayes.passes.marginalize import whole_model
 
 
@@ -31,6 +31,8 @@ class Source:
     copies: np.ndarray
     is_joint: bool = False
     """Whether the rows are the elements of one normal or Student t vector."""
+    given_the_rest: Term | None = None
+    """For a series whose rows are left out singly: each given the later ones too."""
 
     @classmethod
     def of(cls, site: Outcome | Factor) -> "Source":
@@ -43,9 +45,13 @@ class Source:
         copies = np.ones(len(positions)) if term.weights is None else term.weights.ravel()
         return cls(site, shape, positions, copies.astype(float))
 
+    @property
+    def is_series(self) -> bool:
+        return isinstance(self.site, Outcome) and isinstance(self.site.distribution, dist.Markov)
+
     def terms(self, chosen: np.ndarray) -> Expr:
         """The log likelihood of one copy of each of the `chosen` observed rows."""
-        whole = term_of(self.site).per_observation()
+        whole = (self.given_the_rest or term_of(self.site)).per_observation()
         if not whole.ndim:
             return whole.ravel()
         width = whole.size // len(whole)
@@ -56,10 +62,18 @@ class Source:
 class Rows:
     """The observed rows of one outcome, or of every outcome and likelihood factor.
 
-    If `order` names the same sites, they come in that order, so that models' rows pair up.
+    If `order` names the same sites, they come in that order, so that models' rows pair up. If
+    they are to be left out `singly`, a step of a series is scored given the later ones too.
     """
 
-    def __init__(self, model: Model, outcome: str | None = None, order: Sequence[str] = ()) -> None:
+    def __init__(
+        self,
+        model: Model,
+        outcome: str | None = None,
+        order: Sequence[str] = (),
+        singly: bool = False,
+    ) -> None:
+        self._are_left_out_singly = singly
         self.given, model = model, whole_model(model)
         require_likelihood(model, "Cross-validation")
         require_known_roles(model, "Cross-validation")
@@ -79,6 +93,7 @@ class Rows:
                 raise UnsupportedError(f"The density of {site.name!r} is not normalised.")
         self.model, self.outcome, self.order = model, outcome, order
         self.sources = [Source.of(site) for site in sites if outcome in (None, site.name)]
+        self.sources = [_given_the_rest(x) if singly and x.is_series else x for x in self.sources]
         self.unscored = [site for site in sites if outcome not in (None, site.name)]
         self.copies = np.concatenate([source.copies for source in self.sources])
 
@@ -86,7 +101,7 @@ class Rows:
         return len(self.copies)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return type(self), (self.given, self.outcome, self.order)
+        return type(self), (self.given, self.outcome, self.order, self._are_left_out_singly)
 
     def split(self, values: np.ndarray) -> Iterator[tuple[Source, np.ndarray]]:
         """Each source, with its share of an array that has a value for every row."""
@@ -117,6 +132,17 @@ class Rows:
             named += [f"{name}[{', '.join(map(str, x))}]" for x in zip(*axes, strict=True)]
             named += [name] * (not axes)
         return np.array(named)
+
+
+def _given_the_rest(source: Source) -> Source:
+    assert isinstance(source.site, Outcome)
+    if (term := left_out_term(source.site)) is None:
+        raise UnsupportedError(
+            f"Later steps of {source.site.name!r} would still see a row that is left out. It can "
+            "be integrated out only if the steps give numbers that are linear and normal, or have "
+            "few values and a short memory. Score forecasts with `ahead=1`."
+        )
+    return replace(source, given_the_rest=term)
 
 
 def _is_joint(outcome: Outcome) -> bool:

@@ -11,8 +11,8 @@ from unibayes import graph
 from unibayes.analysis.crossval.rows import Rows, Source
 from unibayes.errors import DataError, ModelError, UnsupportedError, suggest
 from unibayes.graph import Expr
+from unibayes.graph.spans import spans_of
 from unibayes.language import Latent, labels
-from unibayes.passes.conjugacy.discrete import spans_of
 
 NONE = -1
 _YEAR_FIRST = re.compile(r"\d{4}[-+/:. \dQTWZ]*")  # As in 2020-07-01 and 2020Q3.

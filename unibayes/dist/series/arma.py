@@ -9,10 +9,11 @@ from unibayes import graph
 from unibayes import math as m
 from unibayes.dist.autocorrelations import predictors, to_partials
 from unibayes.dist.base import Rule, parameter
-from unibayes.dist.markov import Step
+from unibayes.dist.markov import Step, has_gaps
 from unibayes.dist.real import Normal
+from unibayes.dist.series.kalman import normal_left_out
 from unibayes.dist.series.linear import LinearSeries
-from unibayes.dist.series.named import has_gaps, starting_with
+from unibayes.dist.series.named import starting_with
 from unibayes.dist.supports import POSITIVE, REAL, StationaryCoefficients, Vectors
 from unibayes.errors import ModelError
 from unibayes.graph import Expr, Value, as_expr
@@ -55,6 +56,17 @@ class LaggedSeries(LinearSeries):
             earlier = graph.concatenate([graph.zeros_like(x[:lag]), x[:-lag]], 0)
             mean = mean + coefficients[..., lag - 1] * earlier
         return Normal(0, 1)._with({"loc": mean, "scale": scale})._log_density(x)
+
+    def _left_out(self, x: Expr, is_seen: np.ndarray) -> Expr:
+        if has_gaps(is_seen):
+            return super()._left_out(x, is_seen)
+        coefficients, _, scale = self._regression()
+        precision = weights = is_seen / (scale * scale)
+        for lag in range(1, min(coefficients.shape[-1] + 1, len(x))):
+            later = (weights * coefficients[..., lag - 1] ** 2)[lag:]
+            precision = precision + graph.concatenate([later, graph.zeros_like(x[:lag])], 0)
+        (slope,) = graph.gradient(graph.times(is_seen, self._terms(x, is_seen)), [x])
+        return normal_left_out(slope, precision)
 
 
 class RandomWalk(LaggedSeries):

@@ -6,10 +6,11 @@ import numpy as np
 
 from unibayes import graph
 from unibayes import math as m
-from unibayes.dist.base import Points, parameter
-from unibayes.dist.categories import Categorical, draw_category
-from unibayes.dist.markov import Step, evaluate_with
-from unibayes.dist.series.named import NamedSeries, has_gaps
+from unibayes.dist.base import parameter
+from unibayes.dist.categories import Categorical
+from unibayes.dist.markov import Step, has_gaps
+from unibayes.dist.series.discrete import DiscreteSeries
+from unibayes.dist.series.named import starting_with
 from unibayes.dist.special import pick
 from unibayes.dist.supports import SIMPLEX, Integers, Simplex, Support, everywhere
 from unibayes.errors import ModelError
@@ -26,7 +27,7 @@ class Transitions(Simplex):
         return "matrices whose rows are probabilities that sum to 1"
 
 
-class MarkovChain(NamedSeries):
+class MarkovChain(DiscreteSeries):
     """Codes from 0, where transition[i, j] is the probability that j follows i.
 
     `init` holds the probabilities of the first code, which by default are equal.
@@ -80,7 +81,7 @@ class MarkovChain(NamedSeries):
 
     def _terms(self, x: Expr, is_seen: np.ndarray) -> Expr:
         if has_gaps(is_seen):
-            return m.log(pick(self._forecasts(self._allowed(x, is_seen)), x))
+            return super()._terms(x, is_seen)
         table = m.log(as_expr(self.transition))
         table = table if self._is_homogeneous else self._by_step(table, table.shape[-2:])[1:]
         table = table.reshape(*table.shape[:-2], self._count**2)
@@ -89,35 +90,9 @@ class MarkovChain(NamedSeries):
             parts.append(pick(table, x[:-1] * self._count + x[1:]))
         return graph.concatenate(parts, 0)
 
-    def _allowed(self, x: Value, is_seen: np.ndarray) -> Expr:
-        return as_expr((x[..., None] == np.arange(self._count)) | ~is_seen[..., None])
-
-    def _forecasts(self, allowed: Expr) -> Expr:
-        """The probabilities at each step, given the earlier ones that were seen."""
-
-        def step(carries: list[Expr], rows: list[Expr]) -> tuple[list[Expr], list[Expr]]:
-            known = carries[0] * rows[0]
-            known = known / known.sum(-1, keepdims=True)
-            return [(known[..., None] * rows[1]).sum(-2)], carries
-
-        return graph.scan(step, [self._first()], [allowed, self._onward()], len(allowed))[1][0]
+    def _chances(self) -> Expr:
+        by_step = self._by_step(self.transition, (self._count, self._count))
+        return starting_with(self._first()[None, ..., None, :], by_step)
 
     def _mean_given(self, *_: Any) -> np.ndarray:
         raise self._lacks("mean, since its values are codes")
-
-    def _fill(
-        self, rng: np.random.Generator, points: Points, x: np.ndarray, is_seen: np.ndarray
-    ) -> np.ndarray:
-        forecasts = evaluate_with(self._forecasts(self._allowed(x, is_seen)), points, {})
-        transition = points.evaluate(as_expr(self.transition))
-        ones = (1,) * (x.ndim + 3 - transition.ndim)
-        transition = transition.reshape(points.count, *ones, *transition.shape[1:])
-        transition = np.broadcast_to(transition, (*forecasts.shape, self._count))
-        draws = draw_category(rng, forecasts, forecasts.shape[:-1])
-        following = np.ones(forecasts[:, 0].shape)
-        for t in reversed(range(len(x))):
-            filled = draw_category(rng, forecasts[:, t] * following, following.shape[:-1])
-            draws[:, t] = np.where(is_seen[t], draws[:, t], filled)
-            code = np.where(is_seen[t], x[t], filled).astype(np.int64)
-            following = np.take_along_axis(transition[:, t], code[..., None, None], -1)[..., 0]
-        return draws

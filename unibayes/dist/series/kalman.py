@@ -50,6 +50,18 @@ class StateSpace(NamedTuple):
         mean, variance = self.forecasts(y)
         return -0.5 * ((y - mean) * (y - mean) / variance + m.log(variance) + LOG_TAU)
 
+    def left_out(self, y: Expr) -> Expr:
+        """The log density of each y that was seen, given all the others that were.
+
+        With D the precision of that, the log likelihood has the slope u in y and (u² - D) / 2 in
+        the variance of y (Durbin and Koopman 2012, section 7.3.3).
+        """
+        given = {graph.variable("y", y.shape): y, graph.variable("h", y.shape): self.variance}
+        value, variance = given
+        terms = graph.times(self.is_seen, self._replace(variance=variance).log_terms(value))
+        u, slope = graph.substitute(graph.gradient(terms, [value, variance]), given)
+        return normal_left_out(u, u * u - 2 * slope)
+
     def posterior(self, y: Expr, noise: Expr, error: Expr) -> tuple[Expr, Expr]:
         """A draw of the states given y, and what to add to `noise` for the same draw of that.
 
@@ -107,6 +119,11 @@ class StateSpace(NamedTuple):
             return graph.scatter(entries[:, None] * graph.take(x, columns), rows, size)
 
         return self.transition.reshape(-1, size * size)[:, np.flatnonzero(self.pattern)], apply
+
+
+def normal_left_out(slope: Expr, precision: Expr) -> Expr:
+    """The log density of a normal, at a point where it has this slope."""
+    return 0.5 * (m.log(precision) - LOG_TAU - slope * slope / precision)
 
 
 def times_vector(matrix: Expr, x: Expr) -> Expr:

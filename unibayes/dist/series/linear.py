@@ -65,7 +65,13 @@ class LinearSeries(NamedSeries):
         return step, init, (*system, self._centre())
 
     def _terms(self, x: Expr, is_seen: np.ndarray) -> Expr:
-        return self._state_space(is_seen).log_terms(x - self._centre())
+        space = self._state_space(is_seen)
+        terms = space.log_terms((x - self._centre()).reshape(space.variance.shape)).reshape(x.shape)
+        return m.where(is_seen, terms, 0.0).sum(-1) if self.event_shape else terms
+
+    def _left_out(self, x: Expr, is_seen: np.ndarray) -> Expr:
+        space = self._state_space(is_seen)
+        return space.left_out((x - self._centre()).reshape(space.variance.shape)).reshape(x.shape)
 
     def _fill(
         self, rng: np.random.Generator, points: Points, x: np.ndarray, is_seen: np.ndarray
@@ -81,12 +87,13 @@ class LinearSeries(NamedSeries):
         self, sampler: Callable[[Shape], Any], points: Points, x: np.ndarray, is_seen: np.ndarray
     ) -> np.ndarray:
         space, centre = self._state_space(is_seen), self._centre()
-        noise, error = graph.variable("noise", space.noise_shape), graph.variable("error", x.shape)
-        mean, variance = space.forecasts(x - centre)
-        filled = (space.loading * space.posterior(x - centre, noise, error)[0]).sum(-1)
-        draw = centre + m.where(is_seen, mean + m.sqrt(variance) * error, filled)
+        y = (x - centre).reshape(space.variance.shape)
+        noise, error = graph.variable("noise", space.noise_shape), graph.variable("error", y.shape)
+        mean, variance = space.forecasts(y)
+        filled = (space.loading * space.posterior(y, noise, error)[0]).sum(-1)
+        draw = m.where(is_seen.reshape(y.shape), mean + m.sqrt(variance) * error, filled)
         given = {node: sampler((points.count, *node.shape)) for node in (noise, error)}
-        return evaluate_with(draw, points, given)
+        return evaluate_with(centre + draw.reshape(x.shape), points, given)
 
     def _first(self, start: Normal) -> tuple[Expr, Expr]:
         """The mean and standard deviation of a start, with an axis for one step."""

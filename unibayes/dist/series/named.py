@@ -7,7 +7,7 @@ import numpy as np
 
 from unibayes import graph
 from unibayes.dist.base import Distribution, Points, Seed
-from unibayes.dist.markov import Markov, Step
+from unibayes.dist.markov import Markov, Step, has_gaps
 from unibayes.errors import ModelError, UnsupportedError
 from unibayes.graph import Expr, Shape, Value, as_expr
 
@@ -21,6 +21,10 @@ class NamedSeries(Markov):
 
     def _terms(self, x: Expr, is_seen: np.ndarray) -> Expr:
         """The log density of each value, given the earlier ones that were seen."""
+        raise NotImplementedError
+
+    def _left_out(self, x: Expr, is_seen: np.ndarray) -> Expr:
+        """The log density of each value that was seen, given all the others that were."""
         raise NotImplementedError
 
     def _fill(
@@ -125,11 +129,6 @@ class NamedSeries(Markov):
     def _describe(self, names: Mapping[Expr, str]) -> str:
         untraced = self._with({key: None for key in self.parameters if key.startswith("_")})
         return Distribution._describe(untraced, names)
-
-
-def has_gaps(is_seen: np.ndarray) -> bool:
-    """Whether some value is missing before one that is not."""
-    return bool((is_seen[1:] & ~is_seen[:-1]).any())
 
 
 def starting_with(first: Expr, by_step: Expr) -> Expr:

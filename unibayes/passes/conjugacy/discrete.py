@@ -17,18 +17,9 @@ from unibayes.dist.supports import Integers
 from unibayes.errors import InferenceError
 from unibayes.graph import Expr
 from unibayes.graph.numbers import numbers_of
+from unibayes.graph.spans import spans_of
 from unibayes.language import Latent, Model
-from unibayes.passes.conjugacy.elements import (
-    MOVES,
-    NONE,
-    Termed,
-    blame,
-    children,
-    filled,
-    fixed,
-    folded,
-    sources,
-)
+from unibayes.passes.conjugacy.elements import NONE, Termed, blame, children, filled, fixed, folded
 
 _MOST_UNROLLED = 8
 _MOST_OPTIONS = 2**16
@@ -114,56 +105,3 @@ def by_owner(term: Expr, owners: np.ndarray, count: int) -> Expr:
     if count == 1 and not owners.any():
         return term.sum(keepdims=True)
     return graph.scatter(term, fixed(owners + 1), count + 1)[1:]
-
-
-def spans_of(outputs: list[Expr], latent: Expr) -> list[tuple[np.ndarray, np.ndarray]]:
-    """The first and last element of the latent that each element of each output may depend on."""
-    elements = np.arange(latent.size, dtype=float).reshape(latent.shape)
-    firsts, lasts = (
-        _last_elements(outputs, latent, -elements),
-        _last_elements(outputs, latent, elements),
-    )
-    return [(-first, last) for first, last in zip(firsts, lasts, strict=True)]
-
-
-def _last_elements(outputs: list[Expr], latent: Expr, marks: np.ndarray) -> list[np.ndarray]:
-    """For each element of the outputs, the greatest mark among the elements that it depends on."""
-    found = {latent: marks}
-
-    def of(node: Expr) -> np.ndarray:
-        return found[node] if node in found else np.broadcast_to(-np.inf, node.shape)
-
-    for node in graph.topological(outputs, stop=found):
-        if any(arg in found for arg in node.args):
-            found[node] = np.broadcast_to(_spread(node, [of(arg) for arg in node.args]), node.shape)
-    return [of(node) for node in outputs]
-
-
-def _spread(node: Expr, marks: list[np.ndarray]) -> np.ndarray:
-    def top(x: np.ndarray, axis: int | tuple[int, ...]) -> np.ndarray:
-        return x.max(axis, keepdims=True, initial=-np.inf)
-
-    first, last = marks[0], marks[-1]
-    match node.op:
-        case op if op in graph.ELEMENTWISE:
-            return np.maximum.reduce(marks)
-        case "take" if not node.args[1].is_known:
-            return np.maximum(last.reshape(last.shape + (1,) * (first.ndim - 1)), top(first, 0)[0])
-        case op if op in MOVES:
-            moved = marks[:1] if op == "take" else marks
-            pool = np.concatenate([*(x.ravel() for x in moved), [-np.inf]])
-            return pool[sources(node)].reshape(node.shape)
-        case "scatter" if node.args[1].is_known:
-            rows = graph.evaluate([node.args[1]])[0].clip(0, len(node) - 1).astype(np.int64)
-            out = np.full(node.shape, -np.inf)
-            np.maximum.at(out, rows, first)
-            return out
-        case "sum" | "max":
-            return top(first, node.detail).reshape(node.shape)
-        case "cumsum":
-            return np.maximum.accumulate(first, node.detail)
-        case "matmul":
-            return np.maximum(top(first, -1), top(last, -2))
-        case "cholesky" | "solve" | "solve_triangular":
-            return np.maximum(top(first, (-2, -1)), top(last, -2))
-    return np.array(max(x.max(initial=-np.inf) for x in marks))

@@ -20,9 +20,10 @@ from unibayes import math as m
 from unibayes.density import Coordinates, Settings, or_minus_infinity, term_of
 from unibayes.errors import InferenceError, UnsupportedError
 from unibayes.graph import Expr
+from unibayes.graph.spans import spans_of
 from unibayes.language import Latent, Model, Outcome
 from unibayes.passes.conjugacy.affine import require_room
-from unibayes.passes.conjugacy.discrete import at_each_option, by_owner, spans_of, values_of
+from unibayes.passes.conjugacy.discrete import at_each_option, by_owner, values_of
 from unibayes.passes.conjugacy.elements import (
     NONE,
     Mismatch,

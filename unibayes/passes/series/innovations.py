@@ -71,7 +71,7 @@ def _from_state_space(law: LinearSeries) -> tuple[Expr, Expr]:
 
     rows = [space.transition, space.pushed(noise)]
     _, (states,) = graph.scan(step, [graph.zeros_like(space.push[0])], rows, len(noise))
-    return noise, law._centre() + (space.loading * states).sum(-1)
+    return noise, law._centre() + (space.loading * states).sum(-1).reshape(law._centre().shape)
 
 
 def readings(outcome: Outcome, noises: Exprs) -> Iterator[Readings]:
