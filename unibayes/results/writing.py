@@ -9,6 +9,7 @@ import numpy as np
 from unibayes.density import Settings, Term, terms, unused_name
 from unibayes.language import Deterministic, Latent, Model, Outcome
 from unibayes.limits import require_memory
+from unibayes.passes.hold_out import for_leaving_out
 from unibayes.passes.marginalize import for_leave_one_out, whole_model
 from unibayes.results.annotations import annotations
 from unibayes.results.arviz_api import Dataset, Fit, from_groups, laid_out, version
@@ -87,12 +88,15 @@ def require_room_for_likelihood(model: Model, draws: int) -> None:
     )
 
 
-def likelihood_group(model: Model, draws: Arrays) -> Dataset:
-    """The pointwise log likelihood of each outcome and likelihood factor, where observed."""
+def likelihood_group(model: Model, draws: Arrays, as_forecasts: bool = False) -> Dataset:
+    """The pointwise log likelihood of each outcome and likelihood factor, where observed.
+
+    A step of a series is given all the others, or with `as_forecasts` only those before it.
+    """
     model, draws = for_leave_one_out(model, draws, np.random.default_rng(0))
     settings, lead = as_settings(model, draws)
     require_room_for_likelihood(model, settings.count)
-    parts = likelihood_terms(model)
+    parts = likelihood_terms(model) if as_forecasts else for_leaving_out(model)
     values = settings.evaluate_all([term.pointwise() for term in parts])
     group = dataset(
         model,

@@ -186,7 +186,8 @@ def _by_chain(values: dict[str, np.ndarray], lead: tuple[int, int]) -> dict[str,
 
 
 def _log_densities(settings: Settings, lead: tuple[int, int]) -> Dataset:
-    group = results.likelihood_group(settings.model, _by_chain(dict(settings.values), lead))
+    draws = _by_chain(dict(settings.values), lead)
+    group = results.likelihood_group(settings.model, draws, as_forecasts=True)
     if not group.data_vars:
         raise ModelError(
             f"{settings.model.name!r} holds no value of an outcome, so there is no log density "
