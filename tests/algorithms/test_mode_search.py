@@ -6,7 +6,7 @@ import unibayes as ub
 from support.models import readings
 from support.numerics import build
 from unibayes import dist
-from unibayes.algorithms.modes.lbfgs import ascend
+from unibayes.algorithms.modes.ascent import ascend
 from unibayes.algorithms.modes.search import search_modes
 from unibayes.algorithms.optimize.surface import Objective
 from unibayes.density import Unconstrained

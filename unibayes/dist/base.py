@@ -197,7 +197,8 @@ class Distribution(Tails):
     def _simulate(self, rng: np.random.Generator, batch: Shape, points: Points) -> np.ndarray:
         """One draw of shape `batch + event_shape` at each of several settings of the unknowns."""
         numeric = self._at(points, len(batch))
-        numeric._check()
+        if numeric is not self:
+            numeric._check()
         return numeric._draw(rng, (points.count, *batch))
 
     def _simulate_given(
@@ -244,7 +245,7 @@ class Distribution(Tails):
             if isinstance(x := getattr(self, key), Expr):
                 ones = (1,) * (batch_rank + within.event_rank - x.ndim)
                 changes[key] = points.evaluate(x).reshape(points.count, *ones, *x.shape)
-        return self._with(changes)
+        return self._with(changes) if changes else self
 
     def _as_draws(self, values: np.ndarray) -> np.ndarray:
         values = np.asarray(values)

@@ -91,6 +91,11 @@ class Interval(Support):
         )
 
     def __repr__(self) -> str:
+        return self._description
+
+    @functools.cached_property
+    def _description(self) -> str:
+        """Every check of a parameter names its support, in case it fails."""
         lower, upper = (show(as_expr(bound)) for bound in (self.lower, self.upper))
         noun = "whole numbers" if self.is_discrete else "real numbers"
         match is_absent(self.lower), is_absent(self.upper):

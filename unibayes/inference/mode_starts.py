@@ -7,7 +7,6 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from unibayes.algorithms.modes.lbfgs import values_and_grads
 from unibayes.algorithms.modes.mass import Mode
 from unibayes.algorithms.modes.mirrors import mirror
 from unibayes.algorithms.modes.search import SEARCH_STREAM, Landscape, scout, search_modes
@@ -15,17 +14,17 @@ from unibayes.cache import per_model
 from unibayes.density import Settings, Unconstrained
 from unibayes.density.starts import given_starts
 from unibayes.engine import Context
-from unibayes.engine.compiler import LogDensity, native_compiler
+from unibayes.engine.compiler import LogDensity, native_compiler, values_and_grads
 from unibayes.errors import UnsupportedError
 from unibayes.language import Model
 from unibayes.numerics.weights import normalized
-from unibayes.passes.marginalize import eliminate
+from unibayes.passes.indicators import without_discrete
 from unibayes.passes.reparameterize import Reparameterized
 from unibayes.passes.rewrite import Rewrite, Values
 from unibayes.passes.whitening.concavity import effects_may_have_modes
 from unibayes.results import Problem
 
-_MOST_MODES = 8
+_MOST_MODES = 16
 _MOST_LEFT_OUT = 0.01
 _SPREADS = (1.0, 0.3, 0.03, 0.0)  # In standard deviations; the first that is usable is taken.
 _KEYS = tuple(f"modes/{x}" for x in ("loc", "root", "log_density", "log_mass"))
@@ -59,7 +58,7 @@ class Modes:
 
     def _near(self, mode: Mode, rng: np.random.Generator) -> np.ndarray:
         size = len(mode.loc)
-        tries = mode.loc + np.outer(_SPREADS, mode.root @ rng.standard_normal(size))
+        tries = mode.at(np.outer(_SPREADS, rng.standard_normal(size)))
         falls = mode.log_density - values_and_grads(self.smooth.density, tries)[0]
         return tries[np.argmax(falls < size + 10)]  # A normal's falls by size / 2.
 
@@ -84,8 +83,10 @@ def find_modes_to_start_in(
         return None
     (rng,) = context.generators(1, stream=SEARCH_STREAM)
     known = None if context.starts is None else smooth.space.unconstrain(context.starts)
-    scouted = _scouted(whitening, smooth.space, rng, given) if whitening else None
-    found = search_modes(smooth.density, smooth.space, rng, given, known=known, scouted=scouted)
+    scouted = _scouted(whitening, smooth.space, rng, given, context.cores) if whitening else None
+    found = search_modes(
+        smooth.density, smooth.space, rng, given, known=known, scouted=scouted, cores=context.cores
+    )
     if found.has_one_basin:
         return None
     if not (modes := _worth_a_start(found, given)):
@@ -102,8 +103,10 @@ def find_modes_to_start_in(
 @per_model
 def _smooth(model: Model) -> Smooth | None:
     with contextlib.suppress(UnsupportedError):
-        discrete = [latent.name for latent in model.latents if latent.is_discrete]
-        marginal = eliminate(model, discrete) if discrete else Rewrite(model, model)
+        discrete = [latent for latent in model.latents if latent.is_discrete]
+        # An array of indicators has too many modes to list, and Gibbs moves them one at a time.
+        switches = [latent for latent in discrete if latent.value.size == 1]
+        marginal = without_discrete(model, switches) if discrete else Rewrite(model, model)
         space = Unconstrained(marginal.model)
         if space.size:
             return Smooth(marginal, space, native_compiler().compile(marginal.model))
@@ -112,7 +115,11 @@ def _smooth(model: Model) -> Smooth | None:
 
 @np.errstate(all="ignore")
 def _scouted(
-    whitening: Reparameterized, space: Unconstrained, rng: np.random.Generator, given: Values
+    whitening: Reparameterized,
+    space: Unconstrained,
+    rng: np.random.Generator,
+    given: Values,
+    cores: int,
 ) -> np.ndarray | None:
     """Starts from ascents in the coordinates before the whitening.
 
@@ -121,7 +128,7 @@ def _scouted(
     standard = whitening.original
     if not effects_may_have_modes(standard) or (plain := _smooth(standard)) is None:
         return None
-    if not len(ends := scout(plain.density, plain.space, rng, given)):
+    if not len(ends := scout(plain.density, plain.space, rng, given, cores)):
         return None
     values = plain.marginal.restore(plain.space.constrain(ends), len(ends), rng)
     return space.unconstrain(whitening.carry(Settings(standard, values, len(ends))))
@@ -134,15 +141,14 @@ def _worth_a_start(found: Landscape, held: Collection[str]) -> list[Mode]:
     top = found.summits[0]
     if (signs := mirror(found.density, found.space, top.loc, held)) is None:
         return [top] if found.modes else []
-    pair = [top, dataclasses.replace(top, loc=signs * top.loc, root=signs[:, None] * top.root)]
-    return [dataclasses.replace(mode, finds=2 * top.finds) for mode in pair]
+    return [dataclasses.replace(x, finds=2 * top.finds) for x in (top, top.mirrored(signs))]
 
 
 def _doubts(found: Landscape, modes: list[Mode]) -> Iterator[Problem]:
     shares = normalized(np.array([mode.log_mass for mode in modes]))
     lone = sum(share for mode, share in zip(modes, shares, strict=True) if mode.finds == 1)
     if len(modes) > 1 and max(shares[_MOST_MODES:].sum(), lone) > _MOST_LEFT_OUT:
-        apart = np.abs(modes[1].loc - modes[0].loc) / np.linalg.norm(modes[0].root, axis=1)
+        apart = np.abs(modes[1].loc - modes[0].loc) / modes[0].widths
         yield Problem(
             found.space.labels[apart.argmax()],
             f"the posterior has at least {len(modes)} modes that matter, and the draws may not "

@@ -5,9 +5,8 @@ from collections.abc import Collection
 
 import numpy as np
 
-from unibayes.algorithms.modes.lbfgs import values_and_grads
 from unibayes.density import Unconstrained
-from unibayes.engine.compiler import LogDensity
+from unibayes.engine.compiler import LogDensity, values_and_grads
 
 _MOST_LATENTS = 12
 _SAME_LOG_DENSITY = 1e-6

@@ -31,13 +31,16 @@ def is_relabelling(space: Unconstrained, a: Mode, b: Mode) -> bool:
     slack = _SAME_PLACE * width
     moved = np.flatnonzero(np.abs(here - there) > slack)
     here, there, slack = here[moved], there[moved], slack[moved]
-    is_traded = (np.abs(here[:, None] - there) <= slack[:, None]).any(1)
+    ordered = np.sort(there)
+    is_traded = ordered.searchsorted(here - slack) < ordered.searchsorted(here + slack, "right")
     is_mirrored = (np.abs(here + there - 1) <= slack) | (np.abs(here + there) <= slack)
     return bool(is_traded.sum() >= 2 and (is_traded | is_mirrored).all())
 
 
 def _elements(space: Unconstrained, mode: Mode) -> tuple[np.ndarray, np.ndarray]:
     """Every element of the latents at a mode, and its standard deviation there."""
-    points = np.vstack([mode.loc, mode.loc + 0.1 * mode.root.T])
+    size = len(mode.loc)
+    z = np.eye(size) if mode.root.ndim == 2 else np.ones((1, size))
+    points = np.vstack([mode.loc, mode.at(0.1 * z)])
     values = np.hstack([x.reshape(len(points), -1) for x in space.constrain(points).values()])
     return values[0], np.linalg.norm(values[1:] - values[0], axis=0) / 0.1

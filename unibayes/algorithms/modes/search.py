@@ -4,26 +4,29 @@ Optimisations start from points spread over the prior, as in Pathfinder (Zhang, 
 and Vehtari 2022). Two that end with no valley between them are in one basin. If all are, nothing
 more is spent. Otherwise each basin is weighed, and the search goes on if the landscape is rugged,
 or while some mode that matters was found only once or twice, since others like it have then
-probably been missed (Good 1953).
+probably been missed (Good 1953). Where the density has components, each leads an ascent too.
 """
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 
-from unibayes.algorithms.modes.lbfgs import Ends, ascend, values_and_grads
-from unibayes.algorithms.modes.mass import Mode, weigh
+from unibayes.algorithms.modes.ascent import ascend, ascend_to_basins, merge
+from unibayes.algorithms.modes.components import component_tops, shoulders
+from unibayes.algorithms.modes.forks import forks_of
+from unibayes.algorithms.modes.mass import MOST_COORDINATES, Mode, weigh
 from unibayes.algorithms.modes.mirrors import mirror
 from unibayes.algorithms.modes.relabelled import is_relabelling, may_have_labels
+from unibayes.algorithms.modes.rough_mass import weigh_roughly
 from unibayes.algorithms.modes.spread import spread_points
 from unibayes.density import Unconstrained
 from unibayes.density.starts import given_starts
 from unibayes.engine import ONE_BLAS_THREAD
-from unibayes.engine.compiler import LogDensity
+from unibayes.engine.compiler import Ends, LogDensity, values_and_grads
 
 SEARCH_STREAM = 7
 """The stream of a context's seeds that is kept for the search."""
@@ -36,15 +39,15 @@ _MANY_MODES = 4
 _SCOUTS = 12
 _ROUNDS, _TOLERANCE = 100, 0.01
 _MORE_ROUNDS, _FINE_TOLERANCE = 200, 1e-5
-_ALONG_A_LINE = np.array([0.03, 0.1, 0.25, 0.5, 0.75, 0.9])
-_VALLEY = 0.5  # A fall in log density that a sampler crosses with ease.
 _FINDS_TO_CONFIRM = 3
 _LEAST_SHARE = 1e-3
 _FAR_HEAVIER = 10.0  # In log mass.
 _SAME_PLACE = 1.0  # In standard deviations.
-# Weighing takes a gradient for each coordinate.
-# So many basins are weighed as this allows, and at least two.
-_MOST_COORDINATES, _WEIGHING_WORK, _MOST_WEIGHED = 1000, 3e4, 24
+_MOST_WEIGHED, _MOST_FOUND = 24, 3  # The basins that most starts led to are among them.
+# Weighing takes a gradient for each coordinate. So many basins are weighed as this allows, and at
+# least two. The rest are first weighed roughly.
+_WEIGHING_WORK = 3e4
+_ERRORS_ALLOWED_FOR = 3.0
 
 
 @dataclass(frozen=True, eq=False)
@@ -57,16 +60,19 @@ class Landscape:
     """The highest point reached in each, with the highest first."""
     finds: np.ndarray
     """How many starts led to each."""
+    shoulders: Sequence[Mode] = ()
+    """Wide components that have no top of their own, since a narrow one stands on them."""
 
     @cached_property
     def summits(self) -> list[Mode]:
         """The highest basins' tops, firm or not, with the heaviest first. Relabellings are one."""
-        size = self.space.size
-        count = int(np.clip(_WEIGHING_WORK / size**2, 2, _MOST_WEIGHED))
-        found: list[Mode] = []
+        often = np.argsort(-self.finds, kind="stable")[:_MOST_FOUND]
+        chosen = list(dict.fromkeys([*often, *range(len(self.finds))]))[:_MOST_WEIGHED]
+        found = list(self.shoulders)
         with ONE_BLAS_THREAD:
-            for i in range(min(count, len(self.finds)) if size <= _MOST_COORDINATES else 0):
-                mode = weigh(self.density, self.basins.x[i], self.basins.variances[i])
+            for i in sorted(chosen):
+                if (mode := self._weighed(i, found)) is None:
+                    continue
                 mode.finds = int(self.finds[i])
                 if twin := next((x for x in found if self._is_same(x, mode)), None):
                     twin.finds += mode.finds
@@ -83,7 +89,7 @@ class Landscape:
     def weighty(self) -> list[Mode]:
         """The modes that hold a share of the mass worth having."""
         modes = self.modes
-        return [x for x in modes if x.log_mass - modes[0].log_mass > math.log(_LEAST_SHARE)]
+        return [x for x in modes if _may_matter(x, modes[0])]
 
     @property
     def is_outweighed(self) -> bool:
@@ -96,7 +102,7 @@ class Landscape:
 
     @property
     def has_one_basin(self) -> bool:
-        return len(self.finds) <= 1
+        return len(self.finds) + len(self.shoulders) <= 1
 
     @property
     def is_rugged(self) -> bool:
@@ -112,11 +118,31 @@ class Landscape:
             return True
         return all(x.finds >= _FINDS_TO_CONFIRM for x in self.weighty)
 
+    def _weighed(self, i: int, found: list[Mode]) -> Mode | None:
+        """None for a basin that is not worth the time."""
+        (x, _, variances, is_moving), size = (column[i] for column in self.basins), self.space.size
+        if size <= MOST_COORDINATES and i < max(_WEIGHING_WORK / size**2, 2):
+            is_cheap = _MOST_WEIGHED * size**2 < _WEIGHING_WORK
+            return weigh(self.density, x, variances, is_patient=is_cheap or not is_moving)
+        if is_moving and i >= 2:
+            return None
+        rough = weigh_roughly(self.density, x, variances)
+        if size > MOST_COORDINATES:
+            return rough
+        matters = all(_may_matter(rough, mode) for mode in found if mode.is_firm)
+        return weigh(self.density, x, rough.widths**2) if matters else None
+
     def _is_same(self, a: Mode, b: Mode) -> bool:
-        if a.is_firm and np.linalg.norm(a.standardized(b.loc)) < _SAME_PLACE:
+        is_near = a.is_firm and np.linalg.norm(a.standardized(b.loc)) < _SAME_PLACE
+        if is_near and all(a is not x for x in self.shoulders):
             return True
         is_pair = a.is_firm and b.is_firm and may_have_labels(self.space.model)
         return is_pair and is_relabelling(self.space, a, b)
+
+
+def _may_matter(mode: Mode, heaviest: Mode) -> bool:
+    doubt = _ERRORS_ALLOWED_FOR * math.hypot(mode.error, heaviest.error)
+    return mode.log_mass + doubt - heaviest.log_mass > math.log(_LEAST_SHARE)
 
 
 def search_modes(
@@ -128,6 +154,7 @@ def search_modes(
     thorough: bool = False,
     known: np.ndarray | None = None,
     scouted: np.ndarray | None = None,
+    cores: int = 1,
 ) -> Landscape:
     """Search a density over the coordinates of `space`. Latents with an init start there.
 
@@ -136,47 +163,59 @@ def search_modes(
     So are all the `scouted` rows.
     """
     candidates = _THOROUGH_CANDIDATES if thorough else _CANDIDATES_PER_START
-    ends, finds = (
-        Ends(np.empty((0, space.size)), np.empty(0), np.empty((0, space.size))),
-        list[int](),
-    )
-    held = given_starts(space.model, init)
-
-    def have_met(ends: Ends) -> bool:
-        top = int(ends.log_density.argmax())
-        return bool(_joins(density, ends, top, np.arange(len(ends.x))).all())
-
+    held, found = given_starts(space.model, init), None
+    if (forks := forks_of(space)) and not forks.latents.isdisjoint(held):
+        forks = None  # The init is there to choose among them.
     waves = _STARTS + (_LAST_WAVE,) * (space.size <= _FEW_COORDINATES)
+    ends, finds = Ends(*[np.zeros(0)] * 4), list[int]()
     for count in _THOROUGH_STARTS if thorough else waves:
-        points = spread_points(space, candidates * count, rng, init)
-        starts = _starts(density, points, count)
-        if known is not None and not finds:
-            starts = np.vstack([starts, known[:_KNOWN_STARTS]])
-        if scouted is not None and not finds:
-            starts = np.vstack([starts, _starts(density, scouted, len(scouted))])
-        new = ascend(density, starts, _ROUNDS, _TOLERANCE, None if finds else have_met)
-        ends = Ends(*map(np.concatenate, zip(ends, new, strict=True)))
-        ends, finds = _merge(density, ends, [*finds, *[1] * len(new.x)])
+        starts = _starts(density, spread_points(space, candidates * count, rng, init), count)
+        if found and finds:
+            new = ascend(density, starts, _ROUNDS, _TOLERANCE, cores)
+            ends, finds = _added(density, ends, finds, new)
+            homes = np.array([x.loc for x in found.weighty] or ends.x[:1])
+        else:
+            if known is not None:
+                starts = np.vstack([starts, known[:_KNOWN_STARTS]])
+            if scouted is not None:
+                starts = np.vstack([starts, _starts(density, scouted, len(scouted))])
+            ends, finds = ascend_to_basins(density, starts, _ROUNDS, _TOLERANCE, cores)
+            homes = ends.x[:1]
+        if forks and finds:
+            tops = component_tops(density, forks, homes, rng)
+            new = ascend(density, tops, _ROUNDS, _TOLERANCE, cores)
+            ends, finds = _added(density, ends, finds, new)
         if len(finds) > 1:  # Some may only have stopped short, in a valley that curves.
-            ends = ascend(density, ends.x, _MORE_ROUNDS, _FINE_TOLERANCE)
+            ends = ascend(density, ends.x, _MORE_ROUNDS, _FINE_TOLERANCE, cores)
             if (signs := mirror(density, space, ends.x[0], held)) is not None:
-                ends = Ends(
-                    *map(np.concatenate, zip(ends, ends._replace(x=signs * ends.x), strict=True))
-                )
-                finds = finds * 2
-            ends, finds = _merge(density, ends, finds)
-        found = Landscape(density, space, ends, np.array(finds))
+                ends, finds = _both(ends, ends._replace(x=signs * ends.x)), finds * 2
+            ends, finds = merge(density, ends, finds)
+        wide = shoulders(density, forks, ends.x[0], _FINDS_TO_CONFIRM) if forks and finds else []
+        found = Landscape(density, space, ends, np.array(finds), wide)
         if found.is_complete and (thorough or not found.is_rugged):
             break
     return found
 
 
 def scout(
-    density: LogDensity, space: Unconstrained, rng: np.random.Generator, init: Mapping[str, Any]
+    density: LogDensity,
+    space: Unconstrained,
+    rng: np.random.Generator,
+    init: Mapping[str, Any],
+    cores: int = 1,
 ) -> np.ndarray:
     """Where a few ascents from the prior end, to start a search in other coordinates."""
     points = spread_points(space, _CANDIDATES_PER_START * _SCOUTS, rng, init)
-    return ascend(density, _starts(density, points, _SCOUTS), _ROUNDS, _TOLERANCE).x
+    return ascend(density, _starts(density, points, _SCOUTS), _ROUNDS, _TOLERANCE, cores).x
+
+
+def _both(a: Ends, b: Ends) -> Ends:
+    return Ends(*map(np.concatenate, zip(a, b, strict=True)))
+
+
+def _added(density: LogDensity, ends: Ends, finds: list[int], new: Ends) -> tuple[Ends, list[int]]:
+    new = new.rows(new.log_density > -np.inf)
+    return merge(density, _both(ends, new), [*finds, *[1] * len(new.x)])
 
 
 def _starts(density: LogDensity, points: np.ndarray, count: int) -> np.ndarray:
@@ -185,26 +224,4 @@ def _starts(density: LogDensity, points: np.ndarray, count: int) -> np.ndarray:
         values = values_and_grads(density, points)[0]
     usable = np.flatnonzero(values > -np.inf)
     highest = usable[np.argsort(-values[usable])[: count // 4]]
-    return points[np.append(highest, np.setdiff1d(usable, highest))[:count]]
-
-
-def _merge(density: LogDensity, ends: Ends, finds: list[int]) -> tuple[Ends, list[int]]:
-    """One end for each basin: an end joins a higher one if the line to it crosses no valley."""
-    left, tops, totals = np.argsort(-ends.log_density), [], []
-    while len(left):
-        top, others = left[0], left[1:]
-        is_joined = _joins(density, ends, top, others)
-        tops.append(top)
-        totals.append(finds[top] + sum(finds[i] for i in others[is_joined]))
-        left = others[~is_joined]
-    return ends.rows(tops), totals
-
-
-@np.errstate(all="ignore")
-def _joins(density: LogDensity, ends: Ends, top: int, others: np.ndarray) -> np.ndarray:
-    if not len(others):
-        return np.zeros(0, dtype=bool)
-    lines = ends.x[others] + _ALONG_A_LINE[:, None, None] * (ends.x[top] - ends.x[others])
-    along = values_and_grads(density, lines.reshape(-1, lines.shape[-1]))[0]
-    profile = np.vstack([ends.log_density[others], along.reshape(len(lines), -1)])
-    return (np.maximum.accumulate(profile) - profile < _VALLEY).all(0)
+    return points[list(dict.fromkeys([*highest, *usable[:count]]))[:count]]

@@ -12,6 +12,7 @@ from unibayes.density.starts import given_starts
 from unibayes.density.unconstrained import Coordinates
 from unibayes.dist import supports
 from unibayes.errors import InferenceError, UnsupportedError
+from unibayes.graph import Expr
 
 # In unconstrained coordinates. A vague prior on a scale puts most of its draws where the density
 # only overflows.
@@ -34,28 +35,33 @@ def spread_points(
     stays there.
     """
     given, values, columns = given_starts(space.model, init), dict[str, np.ndarray](), []
-    settings = Settings(space.model, values, count)
-    is_near = np.arange(count) % 4 == 3
+    settings, parents = Settings(space.model, values, count), _parents(space)
     for block in space.blocks:
-        latent, shape = block.latent, (count, *block.free.shape)
+        latent = block.latent
         if latent.name in given:
             values[latent.name] = np.broadcast_to(given[latent.name], (count, *latent.shape))
             columns.append(settings.evaluate(block.inverse))
             continue
         free = _from_prior(block, settings, rng)
         if _is_real(block):
-            magnitudes = 10 ** rng.uniform(*_MAGNITUDES_WITHOUT_PRIOR, shape)
-            free = np.where(np.isfinite(free), free, magnitudes * rng.choice([-1, 1], shape))
-        else:
-            logs = rng.uniform(-_LOGS_WITHOUT_PRIOR, _LOGS_WITHOUT_PRIOR, shape)
-            free = np.where(np.abs(free) < _FARTHEST_LOG, free, logs)
-        free[is_near] = rng.uniform(-_NEAR, _NEAR, free[is_near].shape)
-        earlier = {x.value: values[x.name] for x in space.model.latents if x.name in values}
-        (values[latent.name],) = graph.evaluate_many(
-            [block.value], earlier | {block.free: free}, count
-        )
+            if lost := np.count_nonzero(is_lost := ~np.isfinite(free)):
+                magnitudes = 10 ** rng.uniform(*_MAGNITUDES_WITHOUT_PRIOR, lost)
+                free[is_lost] = np.copysign(magnitudes, rng.random(lost) - 0.5)
+        elif lost := np.count_nonzero(is_lost := ~(np.abs(free) < _FARTHEST_LOG)):
+            free[is_lost] = rng.uniform(-_LOGS_WITHOUT_PRIOR, _LOGS_WITHOUT_PRIOR, lost)
+        free[3::4] = rng.uniform(-_NEAR, _NEAR, free[3::4].shape)
+        if latent.value in parents:
+            earlier = {x.value: values[x.name] for x in space.model.latents if x.name in values}
+            (values[latent.name],) = graph.evaluate_many(
+                [block.value], earlier | {block.free: free}, count
+            )
         columns.append(free)
     return np.hstack([column.reshape(count, -1) for column in columns])
+
+
+def _parents(space: Unconstrained) -> set[Expr]:
+    """The latents on which the prior of another may depend."""
+    return set(graph.variables(x for latent in space.model.latents for x in latent.expressions()))
 
 
 def _from_prior(block: Coordinates, earlier: Settings, rng: np.random.Generator) -> np.ndarray:
@@ -63,6 +69,8 @@ def _from_prior(block: Coordinates, earlier: Settings, rng: np.random.Generator)
     latent = block.latent
     with contextlib.suppress(UnsupportedError, InferenceError):
         drawn = earlier.simulate(latent.name, latent.prior, latent.batch_shape, rng)
+        if block.inverse is latent.value:
+            return np.array(drawn, float)
         values = {**earlier.values, latent.name: np.sort(drawn) if latent.ordered else drawn}
         return Settings(earlier.model, values, earlier.count).evaluate(block.inverse)
     return np.full((earlier.count, *block.free.shape), np.nan)

@@ -9,16 +9,16 @@ search takes a slab for the foot of its spike. Z is the mean of density over pro
 import itertools
 import math
 from dataclasses import replace
-from functools import partial
 
 import numpy as np
 from scipy import special
 
-from unibayes.algorithms.modes.mass import Mode
+from unibayes.algorithms.modes.forks import forks_of
+from unibayes.algorithms.modes.mass import MOST_COORDINATES, Mode
 from unibayes.analysis.evidence.estimate import Estimate
 from unibayes.analysis.evidence.integrand import Integrand
 from unibayes.analysis.evidence.landmarks import modes_at_landmarks
-from unibayes.analysis.evidence.missed_modes import is_same, survey
+from unibayes.analysis.evidence.missed_modes import survey
 from unibayes.engine import ONE_BLAS_THREAD
 from unibayes.numerics.psis import pareto_k
 from unibayes.numerics.student_t import log_student_t
@@ -38,11 +38,11 @@ _WITHIN = 3.0  # In standard deviations.
 @np.errstate(all="ignore")
 def across_modes(f: Integrand, rng: np.random.Generator) -> Estimate | None:
     """None if there is no mode to start from, or if the weights fail."""
+    if f.space.size > MOST_COORDINATES:
+        return None
     with ONE_BLAS_THREAD:
         landscape = survey(f, rng)
-        spikes = [
-            x for x in modes_at_landmarks(f) if not any(map(partial(is_same, x), landscape.modes))
-        ]
+        spikes = [x for x in modes_at_landmarks(f) if not any(map(x.is_at, landscape.modes))]
         if not (modes := sorted([*landscape.modes, *spikes], key=lambda mode: -mode.log_mass)):
             return None
         modes = [x for x in modes if x.log_mass - modes[0].log_mass > _LEAST_LOG_SHARE]
@@ -55,11 +55,10 @@ def across_modes(f: Integrand, rng: np.random.Generator) -> Estimate | None:
         parts = []
         for mode, count in zip(modes, counts, strict=True):
             z = rng.standard_normal((count, size)) * np.sqrt(_DF / rng.chisquare(_DF, (count, 1)))
-            parts.append(mode.loc + z @ mode.root.T)
+            parts.append(mode.at(z))
         x = np.vstack(parts)
         log_components = [
-            log_student_t((mode.standardized(x) ** 2).sum(1), _DF, size)
-            - np.linalg.slogdet(mode.root)[1]
+            log_student_t((mode.standardized(x) ** 2).sum(1), _DF, size) - mode.log_volume
             for mode in modes
         ]
     log_proposal = special.logsumexp(log_components, 0, b=counts[:, None] / len(x))
@@ -70,7 +69,8 @@ def across_modes(f: Integrand, rng: np.random.Generator) -> Estimate | None:
         return None
     found = Estimate(log_mean(log_weights), math.sqrt(1 / ess - 1 / len(x)), "importance")
     fault = "The search may have missed a mode. Narrow the priors, so that fewer are possible."
-    may_combine = size > 1 and _are_nested(landscape.weighty + spikes)
+    is_listed = (forks := forks_of(f.space)) and forks.is_listed and not spikes
+    may_combine = size > 1 and not is_listed and _are_nested(landscape.weighty + spikes)
     return found.adding(faults=[fault] * (may_combine or not landscape.is_complete))
 
 

@@ -80,7 +80,8 @@ def checked(estimate: Estimate, model: Model, fit: Fit, rng: np.random.Generator
         estimate = estimate.adding(faults=Symmetry(model, draws, fold=False).faults())
     if spiked(model):  # It has more modes than a search could list.
         is_crossed = estimate.method == "smc" and results.attributes(fit).get("moves") == "elements"
-        return estimate.adding(faults=own_faults(fit) if is_crossed else _spike_faults(model))
+        if not is_crossed:
+            return estimate.adding(faults=_spike_faults(model))
     estimate = estimate.adding(faults=own_faults(fit))
     return estimate if estimate.faults else with_missed_modes(estimate, forms[-1], rng)
 

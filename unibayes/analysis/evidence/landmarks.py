@@ -7,23 +7,25 @@ a likelihood sits at a reading. So one element at a time is moved to each of tho
 import numpy as np
 
 from unibayes import graph
-from unibayes.algorithms.modes.lbfgs import ascend
-from unibayes.algorithms.modes.mass import Mode, weigh
+from unibayes.algorithms.modes.ascent import ascend
+from unibayes.algorithms.modes.mass import MOST_COORDINATES, Mode, weigh
 from unibayes.analysis.evidence.integrand import Integrand
 from unibayes.density import log_joint
 from unibayes.language import Model
 
 _ASIDE, _LEAST_RISE, _MOST_NEEDLES = 0.01, 1.0, 4
-_MOST_POINTS, _MOST_COORDINATES = 1000, 50
+_MOST_POINTS, _MOST_SCREENED = 1000, 50
 _ROUNDS, _TOLERANCE = 200, 1e-5
 
 
 def modes_at_landmarks(f: Integrand) -> list[Mode]:
     """The needles among the landmarks, and the top of any higher ground beyond the draws."""
+    if f.space.size > MOST_COORDINATES:
+        return []
     rows = f.rows
     scales, start = rows.std(0), rows[f.remoteness.argmin()]
     points = np.where(np.eye(len(start)), 0, start)
-    if len(start) <= _MOST_COORDINATES:
+    if len(start) <= _MOST_SCREENED:
         numbers = _numbers(f.model, _MOST_POINTS // len(start))
         points = np.unique(np.vstack([points, f.moved(start, numbers)]), axis=0)
     steps = (points - start) / scales

@@ -113,10 +113,14 @@ def _auto(job: Job) -> Estimate:
 
 
 def _across_spikes(job: Job) -> Estimate:
-    """Only tempering from the prior finds every mode. Failing that, a bridge says so."""
+    """Only tempering from the prior finds very many modes. Failing that, a bridge says so."""
     is_small = Unconstrained(job.smooth).size <= MOST_COORDINATES
     if is_small and not why_prior_cannot_start(job.smooth) and (tempered := _tempered(job)):
-        return tempered
+        if not (tempered.faults and tempered.has_modes):
+            return tempered
+        job.fit = job.infer("nuts")
+        weighted = _across_modes(job)
+        return weighted if weighted and not weighted.faults else tempered
     if job.fit is None or not follows_posterior(job.fit):
         job.fit = job.infer("nuts")
     return _bridge(job)
@@ -138,8 +142,7 @@ def _cause(found: Estimate) -> str:
 
 def _second_opinion(job: Job, first: Estimate) -> Estimate:
     """Two estimates that owe nothing to the first draws, each held against the others."""
-    *_, form = integrands(job.smooth, results.latent_draws(job.smooth, job.fit))
-    weighted = None if form.symmetry.is_folded else across_modes(form, job.rng(_MODES))
+    weighted = _across_modes(job)
     is_settled = weighted is not None and not weighted.faults
     tempered = _tempered(job, _PARTICLES[:1] if is_settled else _PARTICLES)
     sound = [x for x in (weighted, tempered, first) if x and not x.faults]
@@ -160,12 +163,19 @@ def _second_opinion(job: Job, first: Estimate) -> Estimate:
     return replace(best, faults=(f"{_cause(first)}, and second estimates failed. {remedy}",))
 
 
+def _across_modes(job: Job) -> Estimate | None:
+    *_, form = integrands(job.smooth, results.latent_draws(job.smooth, job.fit))
+    return None if form.symmetry.is_folded else across_modes(form, job.rng(_MODES))
+
+
 def _tempered(job: Job, populations: Sequence[int] = _PARTICLES) -> Estimate | None:
     found = None
     with suppress(UnsupportedError, InferenceError):
         for particles in populations:
             fit = job.infer("smc", backend="native", draws=particles, chains=_RUNS)
-            if not (found := _weighted(job, fit, "smc")).faults or not found.se < _HOPELESS:
+            found = _weighted(job, fit, "smc")
+            is_past_a_spike = found.has_modes and spiked(job.smooth)
+            if not found.faults or not found.se < _HOPELESS or is_past_a_spike:
                 break
     return found
 

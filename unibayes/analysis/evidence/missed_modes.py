@@ -13,19 +13,20 @@ from dataclasses import replace
 import numpy as np
 from scipy import special
 
-from unibayes.algorithms.modes.lbfgs import ascend
-from unibayes.algorithms.modes.mass import Mode, weigh
+from unibayes.algorithms.modes.ascent import ascend
+from unibayes.algorithms.modes.mass import MOST_COORDINATES, Mode, weigh
+from unibayes.algorithms.modes.rough_mass import weigh_roughly
 from unibayes.algorithms.modes.search import Landscape, search_modes
+from unibayes.algorithms.weighting.spikes import spiked
 from unibayes.analysis.evidence.estimate import Estimate
 from unibayes.analysis.evidence.integrand import Integrand
 from unibayes.analysis.evidence.landmarks import modes_at_landmarks
 from unibayes.engine import ONE_BLAS_THREAD
 
-_MOST_COORDINATES = 1000
 _ROUNDS, _TOLERANCE = 200, 1e-5
 _POINTS_IN_A_BALL = 1000
-_SAME_PLACE = 1.0  # In standard deviations.
 _FEW = 20  # Coordinates. In more, a single basin is not worth the cubic time of weighing it.
+_ERRORS_ALLOWED_FOR = 3.0
 _LEAST_SHARE = 1e-3
 _MOST_SHORTFALL, _MOST_ALLOWED_FOR = 0.01, 0.2
 _MOST_SCREENED = 50  # Coordinates. In more, no draw from the prior comes near a narrow mode.
@@ -34,8 +35,6 @@ _MOST_SCREENED = 50  # Coordinates. In more, no draw from the prior comes near a
 @np.errstate(all="ignore")
 def with_missed_modes(estimate: Estimate, f: Integrand, rng: np.random.Generator) -> Estimate:
     """A weighty mode that the draws miss is a fault, and a slight one widens the error."""
-    if f.space.size > _MOST_COORDINATES:
-        return estimate
     with ONE_BLAS_THREAD:
         shares, gaps, modes = _gaps(f, survey(f, rng), estimate, rng)
     if not modes:
@@ -45,7 +44,7 @@ def with_missed_modes(estimate: Estimate, f: Integrand, rng: np.random.Generator
     if shortfall < np.fmin(estimate.se / 2, _MOST_SHORTFALL):
         return estimate
     worst = modes[np.abs(gaps).argmax()]
-    name = f.labels[np.argmax(np.abs(worst.loc - np.median(f.rows, 0)) / _widths(worst))]
+    name = f.labels[np.argmax(np.abs(worst.loc - np.median(f.rows, 0)) / worst.widths)]
     cause = (
         f"The draws miss another mode of {name!r}, which would add about {shortfall:.2g} to the "
         "log evidence."
@@ -79,33 +78,33 @@ def _gaps(
     if not (spikes := modes_at_landmarks(f)) and is_plain and f.space.size > _FEW:
         return np.zeros(0), np.zeros(0), []
 
-    home = weigh(f.density, own.x[0], own.variances[0])
+    home = _weigh(f, own.x[0], own.variances[0])
     found, modes = [], list[Mode]()
     for mode in (_folded(f, mode) for mode in [home, *landscape.modes, *spikes] if mode.is_firm):
-        if any(is_same(x, mode) for x in modes):
+        if any(x.is_at(mode) for x in modes):
             continue
-        if (np.maximum(lower - mode.loc, mode.loc - upper) > _widths(mode)).any():
+        if (np.maximum(lower - mode.loc, mode.loc - upper) > mode.widths).any():
             total = home.log_mass if home.is_firm else estimate.log_evidence
-            share, seen = math.exp(min(mode.log_mass - total, 700)), 0.0
+            doubt = _ERRORS_ALLOWED_FOR * math.hypot(mode.error, home.error)
+            share, seen = math.exp(min(mode.log_mass + doubt - total, 700)), 0.0
         else:
             share, seen = _ball(f, mode, estimate.log_evidence, rng)
+        # A ball in a slab holds spikes too, so it shows only a mode that is all but missed.
         is_home = home.is_firm and not modes
         modes.append(mode)
-        if not is_home or seen < share / 4:
+        if seen < share / 4 or not (is_home or spiked(f.model)):
             found.append((share, share - seen, mode))
     shares, gaps, others = zip(*found, strict=True) if found else ((), (), ())
     return np.array(shares), np.array(gaps), list(others)
 
 
-def is_same(a: Mode, b: Mode) -> bool:
-    """A spike in the middle of a slab has its place, but not its height."""
-    is_near = np.linalg.norm(a.standardized(b.loc)) < _SAME_PLACE
-    return bool(is_near and abs(a.log_density - b.log_density) < _SAME_PLACE**2)
+def _weigh(f: Integrand, x: np.ndarray, variances: np.ndarray) -> Mode:
+    return (weigh if len(x) <= MOST_COORDINATES else weigh_roughly)(f.density, x, variances)
 
 
 def _folded(f: Integrand, mode: Mode) -> Mode:
     loc = f.folded(mode.loc)
-    return mode if np.allclose(loc, mode.loc) else weigh(f.density, loc, _widths(mode) ** 2)
+    return mode if np.allclose(loc, mode.loc) else _weigh(f, loc, mode.widths**2)
 
 
 def _ball(
@@ -115,11 +114,8 @@ def _ball(
     size = len(mode.loc)
     z = rng.standard_normal((_POINTS_IN_A_BALL, size))
     squares, reach = np.vecdot(z, z), special.chdtri(size, 0.01)
-    log_ratios = f.log_density(mode.loc + z @ mode.root.T) - mode.log_density + squares / 2
-    log_mass = mode.log_mass + special.logsumexp(log_ratios[squares < reach]) - math.log(len(z))
+    log_ratios = f.log_density(mode.at(z)) - mode.log_density + squares / 2
+    log_mass = mode.log_density + size / 2 * math.log(2 * math.pi) + mode.log_volume
+    log_mass += special.logsumexp(log_ratios[squares < reach]) - math.log(len(z))
     seen = (mode.standardized(f.rows) ** 2).sum(1) < reach
     return math.exp(min(log_mass - log_evidence, 700)), float(seen.mean())
-
-
-def _widths(mode: Mode) -> np.ndarray:
-    return np.linalg.norm(mode.root, axis=1)
