@@ -1,13 +1,18 @@
 import numpy as np
 import pytest
-from scipy import optimize, stats
+from scipy import optimize, special, stats
 
 import unibayes as ub
+from support.evidences import narrow_and_wide
 from support.models import readings
 from support.numerics import build
 from unibayes import dist
+from unibayes import math as m
 from unibayes.algorithms.modes.ascent import ascend
+from unibayes.algorithms.modes.forks import forks_of
+from unibayes.algorithms.modes.rough_mass import weigh_roughly
 from unibayes.algorithms.modes.search import search_modes
+from unibayes.algorithms.modes.signs import Signs
 from unibayes.algorithms.optimize.surface import Objective
 from unibayes.density import Unconstrained
 from unibayes.engine.compiler import native_compiler
@@ -33,6 +38,85 @@ def test_many_ascents_follow_a_curved_valley():
 
     starts = np.random.default_rng(1).uniform(-3, 3, (10, 2))
     np.testing.assert_allclose(ascend(Objective(valley, None), starts, 300, 1e-12).x, 1, atol=1e-3)
+
+
+def test_ascents_end_in_the_same_places_by_address_by_rows_and_on_threads(monkeypatch):
+    density = native_compiler().compile(readings())
+    starts = np.linspace(-30, 30, 9)[:, None]
+    expected = ascend(density, starts, 50, 1e-8).x
+    np.testing.assert_array_equal(
+        ascend(Objective(density.value_and_grad, None), starts, 50, 1e-8).x, expected
+    )
+    monkeypatch.setattr(density, "is_worth_threads", lambda rows: True)
+    np.testing.assert_array_equal(ascend(density, starts, 50, 1e-8, cores=3).x, expected)
+
+
+@pytest.mark.parametrize(
+    "join",
+    [
+        m.logaddexp,
+        m.maximum,
+        lambda a, b: -m.minimum(-a, -b),
+        lambda a, b: b + m.softplus(a - b),
+        lambda a, b: m.log(2 * m.exp(a) + m.exp(b) / 0.5),
+        lambda a, b: m.logsumexp(m.stack([b, a, a, b])),
+        lambda a, b: m.logaddexp(m.logaddexp(b, a + np.log(2)), b),
+    ],
+)
+def test_a_narrow_component_is_found_however_it_is_joined(join):
+    masses = [mode.log_mass for mode in searched(narrow_and_wide(join)).weighty]
+    np.testing.assert_allclose(special.softmax(masses), [0.69, 0.31], rtol=1e-3)
+
+
+def test_a_narrow_component_of_one_element_is_found():
+    def model():
+        x, weights = ub.latent("x", dist.Flat(), shape=20), np.where(np.arange(20) == 7, 0.5, 1e-9)
+        narrow = np.log(weights) + dist.Normal(6, 0.001).log_prob(x)
+        ub.factor("two", m.logaddexp(narrow, dist.Normal(0, 1).log_prob(x)))
+
+    np.testing.assert_allclose(
+        [x.loc[7] for x in searched(build(model)).weighty], [0, 6], atol=0.01
+    )
+
+
+def test_links_and_normalisers_are_not_taken_for_components():
+    def model():
+        x = ub.latent("x", dist.Normal(0, ub.latent("scale", dist.Gamma(2, rate=1))), shape=3)
+        ub.observe("y", dist.Bernoulli(logits=x), [0, 1, 1])
+        ub.observe("k", dist.Categorical(logits=x), [0, 2])
+        ub.observe("n", dist.Multinomial(3, ub.latent("p", dist.Dirichlet([2, 2]))), [1, 2])
+
+    assert forks_of(Unconstrained(build(model))) is None
+
+
+def test_a_rough_mass_is_right_within_its_error():
+    size, scales = 300, np.logspace(-2, 2, 300)
+    banded = np.eye(size) + 0.45 * (np.eye(size, k=1) + np.eye(size, k=-1))
+    precision = banded / np.outer(scales, scales)
+    density = Objective(lambda x: (-np.vecdot(x @ precision, x) / 2, -x @ precision), None)
+    mode = weigh_roughly(density, np.zeros(size), np.ones(size))
+    assert mode.is_firm
+    assert mode.error < 0.02 * size
+    exact = -np.linalg.slogdet(precision / (2 * np.pi))[1] / 2
+    assert mode.log_mass == pytest.approx(exact, abs=4 * mode.error)
+
+
+def test_each_factor_changes_sign_with_its_loadings():
+    rng = np.random.default_rng(0)
+    scores, loadings = rng.normal(size=(9, 3)), rng.normal(size=(3, 5))
+
+    def model():
+        f, w = (ub.latent(x, dist.Normal(0, 1), shape=n) for x, n in (("f", (9, 3)), ("w", (3, 5))))
+        ub.latent("spare", dist.Normal(0, 1))
+        ub.observe("y", dist.Normal(f @ w, 0.1), scores @ loadings)
+
+    density = native_compiler().compile(build(model))
+    x = np.concatenate([scores, loadings, 0.5], None)[None]
+    signs = Signs.of(density, density.space, x)
+    images = signs.scattered(np.repeat(x, 200, 0), rng)
+    assert len(np.unique(images, axis=0)) == 8
+    assert len(np.unique(signs.folded(images), axis=0)) == 1
+    np.testing.assert_allclose(density.value(images), density.value(x)[0])
 
 
 def test_a_normal_has_one_basin_and_its_own_mass_and_covariance():

@@ -1,11 +1,15 @@
+import json
+
 import numpy as np
 import pytest
 from scipy import stats
 
 import unibayes as ub
+from support.evidences import narrow_and_wide, squares
 from support.models import readings
 from support.numerics import assert_moments, build
 from unibayes import dist
+from unibayes import math as m
 
 
 @ub.model
@@ -80,6 +84,65 @@ def test_modes_that_are_easy_to_find_do_not_end_the_search(seed):
 
     rate = ub.infer(build(model), seed=seed).posterior["rate"]
     assert_moments(rate > 10, np.exp(-0.2 * 4 * np.pi))  # It has an alias every 2π.
+
+
+def is_narrow(fit):
+    return fit.posterior["x"].values.std(-1) < 0.2
+
+
+@pytest.mark.parametrize("place", [0, 2])
+def test_a_narrow_mode_in_many_dimensions_has_its_share_even_inside_a_wide_one(place):
+    assert_moments(is_narrow(ub.infer(narrow_and_wide(place=place), seed=1)), 0.31)
+
+
+@pytest.mark.parametrize("place", [0, 2])
+def test_an_indicator_that_chooses_a_prior_has_its_probability(place):
+    def model():
+        z = ub.latent("z", dist.Bernoulli(0.31))
+        ub.latent("x", dist.Normal(place * z, m.where(z, 0.05, 1)), shape=20)
+
+    fit = ub.infer(build(model), seed=1)
+    assert_moments(fit.posterior["z"], 0.31)
+    np.testing.assert_array_equal(is_narrow(fit), fit.posterior["z"])
+
+
+@pytest.mark.long
+@pytest.mark.filterwarnings("ignore::unibayes.DiagnosisWarning")
+def test_modes_are_weighed_beside_over_a_thousand_correlated_unknowns():
+    def model():
+        ub.observe("y", dist.Normal(abs(ub.latent("x", dist.Normal(1, 4))), 0.2), 5.0)
+        u = ub.latent("u", dist.Normal(0, 1), shape=1001)
+        ub.observe("v", dist.Normal(u[1:] - u[:-1], 1), np.zeros(1000))
+
+    fit = ub.infer(build(model), ub.NUTS(chains=2, tune=300, draws=300), seed=1)
+    assert json.loads(fit.posterior.attrs["modes"])[0] == pytest.approx(0.651, abs=0.02)
+    assert_moments(fit.posterior["x"] > 0, 0.651)
+
+
+def test_hundreds_of_mirror_images_are_all_drawn_from_and_resume(tmp_path):
+    model, _ = squares(8)
+    fit = ub.infer(model, seed=1, checkpoint=tmp_path / "run")
+    signs = np.sign(fit.posterior["x"].values)
+    assert_moments(np.concatenate([signs, signs[..., 1:] * signs[..., :-1]], -1), 0)
+    again = ub.infer(model, seed=1, checkpoint=tmp_path / "run")
+    np.testing.assert_array_equal(again.posterior["x"], fit.posterior["x"])
+
+
+def test_mirror_images_that_a_hole_makes_unequal_get_their_own_shares():
+    def model():
+        x = ub.latent("x", dist.Normal(0, 3))
+        ub.observe("y", dist.Normal(abs(x), 0.1), 3.0)
+        ub.factor("gap", m.where(abs(x - 3.1) < 0.04, -50.0, 0.0))
+
+    kept = 1 - np.diff(stats.norm.cdf([3.06, 3.14], 3, 0.1)).item()
+    assert_moments(ub.infer(build(model), seed=1).posterior["x"] > 0, kept / (1 + kept))
+
+
+def test_a_prior_and_a_reading_that_conflict_have_a_mode_each():
+    def model():
+        ub.observe("y", dist.StudentT(7, ub.latent("x", dist.StudentT(7, 0, 1)), 1), 300.0)
+
+    assert_moments(ub.infer(build(model), seed=1).posterior["x"] > 150, 0.5)
 
 
 def test_relabellings_are_not_mixed():

@@ -77,6 +77,31 @@ def two_clusters():
     return two_clusters(), special.logsumexp(terms) + np.log(step)
 
 
+def narrow_and_wide(join=ub.math.logaddexp, place=2):
+    """Only the model: two normals in 20 dimensions, of which the narrow one holds 31%."""
+
+    @ub.model
+    def narrow_and_wide():
+        x = ub.latent("x", dist.Flat(), shape=20)
+        narrow, wide = (dist.Normal(*part).log_prob(x).sum() for part in ((place, 0.05), (0, 1)))
+        ub.factor("two", join(np.log(0.31) + narrow, np.log(0.69) + wide))
+
+    return narrow_and_wide()
+
+
+def squares(size):
+    """The data cannot tell the sign of any element."""
+    y = np.linspace(4, 12, size)
+
+    @ub.model
+    def squares():
+        ub.observe("y", dist.Normal(ub.latent("x", dist.Normal(0, 3), shape=size) ** 2, 0.5), y)
+
+    x, step = np.linspace(-6, 6, 4001, retstep=True)
+    terms = stats.norm(x**2, 0.5).logpdf(y[:, None]) + stats.norm(0, 3).logpdf(x)
+    return squares(), (special.logsumexp(terms, 1) + np.log(step)).sum()
+
+
 def period():
     """A sine of unknown period, whose one weighty mode holds a 500th of the prior."""
     rng = np.random.default_rng(0)

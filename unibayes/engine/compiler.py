@@ -5,6 +5,7 @@ from typing import Any, NamedTuple, Protocol, cast
 
 import numpy as np
 
+from unibayes.density import Unconstrained
 from unibayes.engine.registry import REGISTRY
 from unibayes.graph import Expr
 from unibayes.graph.evaluate import use_for_long_loops
@@ -35,6 +36,7 @@ class LogDensity(Protocol):
         return False
 
 
+@np.errstate(all="ignore")
 def values_and_grads(density: LogDensity, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """With -inf and no slope wherever anything is not finite."""
     is_point = np.isfinite(rows.sum(1))
@@ -68,6 +70,10 @@ class Ascents(Protocol):
         """Give each so many more gradients."""
 
 
+class NativeDensity(LogDensity, Protocol):
+    space: Unconstrained
+
+
 class Compile(Protocol):
     """A back end's `compile`. Without `jacobian`, the density is that of the latents themselves."""
 
@@ -77,7 +83,7 @@ class Compile(Protocol):
 class Compiler(Protocol):
     """A back end that compiles any graph, and not only a model's density."""
 
-    def compile(self, model: Model, *, jacobian: bool = True) -> LogDensity: ...
+    def compile(self, model: Model, *, jacobian: bool = True) -> NativeDensity: ...
 
     def program(
         self, inputs: Sequence[Expr], outputs: Sequence[Expr]

@@ -100,4 +100,6 @@ def _moved(found: Modes, source: int, target: int, rows: np.ndarray) -> np.ndarr
 
 def _log_density_in(found: Modes, region: int, x: np.ndarray) -> np.ndarray:
     log_density = values_and_grads(found.smooth.density, x)[0]
-    return np.where(regions_of(found, x) == region, log_density, -np.inf)
+    return np.where(
+        (regions_of(found, x) == region) & found.signs.are_folded(x), log_density, -np.inf
+    )

@@ -2,7 +2,8 @@
 
 Space is divided into a region for each mode. The draws in a region are the posterior there, whether
 or not a chain ever leaves it. Each draw of the result picks a region by its mass, and takes that
-region's next draw.
+region's next draw. Modes that are mirror images are folded into one, and each draw then takes its
+signs by chance.
 """
 
 import dataclasses
@@ -22,6 +23,7 @@ from unibayes.numerics.weights import normalized
 from unibayes.results import Problem
 
 _FEWEST_TO_REFIT = 100
+_DRAWS_CHECKED = 200
 _ASTRAY = 10.0  # Times the mean squared distance under a normal.
 _SAME_PLACE = 1.0  # In the sum of two chains' standard deviations.
 _FREELY_MIXING = 0.25  # The ESS of being in a region, as a share of the draws.
@@ -33,7 +35,37 @@ _REMEDY = "Use method='smc', or raise `tune` and `draws`"
 
 def in_due_shares(found: Modes, draws: Draws, chains: int, context: Context) -> Draws:
     """So many chains, from that many for each mode, in the order of `found.starts`."""
-    x = found.smooth.space.unconstrain(draws.values)
+    if len(found.modes) > 1:
+        draws = _joined(found, draws, chains, context)
+    else:
+        draws = dataclasses.replace(draws, problems=[*draws.problems, *found.problems])
+    return _with_signs_by_chance(found, draws, context) if found.signs else draws
+
+
+@np.errstate(all="ignore")
+def _with_signs_by_chance(found: Modes, draws: Draws, context: Context) -> Draws:
+    space, signs = found.smooth.space, found.signs
+    *_, rng = context.generators(4, stream=SEARCH_STREAM)
+    x = space.unconstrain(draws.values)
+    rows = x.reshape(-1, space.size)
+    rows = signs.folded(rows[:: 1 + len(rows) // _DRAWS_CHECKED])
+    # Between the draws too: their side may have a hole that its image lacks.
+    rows = np.vstack([rows, rows + rows.std(0) * rng.standard_normal(rows.shape)])
+    if not signs.hold_at(found.smooth.density, rows):
+        cause = "the posterior has modes that are nearly mirror images, and the draws may miss some"
+        problem = Problem(space.labels[signs.pivots[0]], cause, "Use method='smc'")
+        return dataclasses.replace(draws, problems=[*draws.problems, problem])
+    values = {
+        name: np.where(np.isfinite(value), value, draws.values[name])
+        for name, value in space.constrain(signs.scattered(x, rng)).items()
+    }
+    names = ", ".join(map(repr, dict.fromkeys(np.array(space.labels)[signs.flips.any(0)].tolist())))
+    note = f"signs of {names} are not identified: the draws cover {2 ** len(signs)} mirror images"
+    return dataclasses.replace(draws, values={**draws.values, **values}, notes=[*draws.notes, note])
+
+
+def _joined(found: Modes, draws: Draws, chains: int, context: Context) -> Draws:
+    x = found.signs.folded(found.smooth.space.unconstrain(draws.values))
     rows, length = x.reshape(-1, x.shape[-1]), x.shape[1]
     if not draws.interrupted and length >= _FEWEST_TO_REFIT and _have_strayed(found, x):
         found = _refitted(found, x)
@@ -96,7 +128,9 @@ def _refitted(found: Modes, x: np.ndarray) -> Modes:
         mode.log_mass += mode.log_volume
         modes.append(mode)
     modes.sort(key=lambda mode: -mode.log_mass)
-    return Modes(found.smooth, modes, found.problems * (len(modes) >= len(found.modes)))
+    return dataclasses.replace(
+        found, modes=modes, problems=found.problems * (len(modes) >= len(found.modes))
+    )
 
 
 def _mix_freely(regions: np.ndarray) -> bool:

@@ -8,8 +8,8 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from unibayes.algorithms.modes.mass import Mode
-from unibayes.algorithms.modes.mirrors import mirror
 from unibayes.algorithms.modes.search import SEARCH_STREAM, Landscape, scout, search_modes
+from unibayes.algorithms.modes.signs import NO_SIGNS, Signs
 from unibayes.cache import per_model
 from unibayes.density import Settings, Unconstrained
 from unibayes.density.starts import given_starts
@@ -46,6 +46,8 @@ class Modes:
     smooth: Smooth
     modes: list[Mode]
     problems: list[Problem] = field(default_factory=list)
+    signs: Signs = NO_SIGNS
+    """Each mode stands for all its images under these."""
 
     def starts(self, chains: int, context: Context) -> Values:
         """So many for each mode, with the modes taking turns. They are spread by its width."""
@@ -84,20 +86,32 @@ def find_modes_to_start_in(
     (rng,) = context.generators(1, stream=SEARCH_STREAM)
     known = None if context.starts is None else smooth.space.unconstrain(context.starts)
     scouted = _scouted(whitening, smooth.space, rng, given, context.cores) if whitening else None
+    # A discrete latent would have to change with the signs.
+    folds = not any(latent.is_discrete for latent in model.latents)
     found = search_modes(
-        smooth.density, smooth.space, rng, given, known=known, scouted=scouted, cores=context.cores
+        smooth.density,
+        smooth.space,
+        rng,
+        given,
+        known=known,
+        scouted=scouted,
+        folds=folds,
+        cores=context.cores,
     )
-    if found.has_one_basin:
-        return None
-    if not (modes := _worth_a_start(found, given)):
+    if (found.has_one_basin and not found.signs) or not (modes := _worth_a_start(found, given)):
         return None
     if checkpoint is not None:
         columns = zip(*(dataclasses.astuple(mode) for mode in modes[:_MOST_MODES]), strict=True)
         checkpoint.plan |= dict(zip(_KEYS, map(np.array, columns), strict=False))
+        checkpoint.plan |= (
+            {"modes/flips": found.signs.flips, "modes/pivots": found.signs.pivots}
+            if found.signs
+            else {}
+        )
     problems = list(_doubts(found, modes))
     if checkpoint is not None and problems:
         checkpoint.plan["modes/problems"] = np.array([problem[:3] for problem in problems])
-    return Modes(smooth, modes[:_MOST_MODES], problems)
+    return Modes(smooth, modes[:_MOST_MODES], problems, found.signs)
 
 
 @per_model
@@ -107,9 +121,8 @@ def _smooth(model: Model) -> Smooth | None:
         # An array of indicators has too many modes to list, and Gibbs moves them one at a time.
         switches = [latent for latent in discrete if latent.value.size == 1]
         marginal = without_discrete(model, switches) if discrete else Rewrite(model, model)
-        space = Unconstrained(marginal.model)
-        if space.size:
-            return Smooth(marginal, space, native_compiler().compile(marginal.model))
+        if (density := native_compiler().compile(marginal.model)).space.size:
+            return Smooth(marginal, density.space, density)
     return None
 
 
@@ -139,9 +152,12 @@ def _worth_a_start(found: Landscape, held: Collection[str]) -> list[Mode]:
     if not found.summits or (found.modes and not found.is_outweighed):
         return found.weighty
     top = found.summits[0]
-    if (signs := mirror(found.density, found.space, top.loc, held)) is None:
-        return [top] if found.modes else []
-    return [dataclasses.replace(x, finds=2 * top.finds) for x in (top, top.mirrored(signs))]
+    if found.signs or not (mirrors := Signs.of(found.density, found.space, top.loc[None], held)):
+        return [top] if found.modes or found.signs else []
+    signs = np.where(mirrors.flips[0], -1, 1)
+    root = top.root if top.root.ndim == 1 else signs[:, None] * top.root
+    pair = [top, dataclasses.replace(top, loc=signs * top.loc, root=root)]
+    return [dataclasses.replace(mode, finds=2 * top.finds) for mode in pair]
 
 
 def _doubts(found: Landscape, modes: list[Mode]) -> Iterator[Problem]:
@@ -162,6 +178,7 @@ def _recalled(model: Model, stored: Mapping[str, np.ndarray]) -> Modes | None:
         return None
     rows = zip(*(stored[key] for key in _KEYS), strict=True)
     problems = [Problem(*map(str, row)) for row in stored.get("modes/problems", ())]
-    return Modes(
-        smooth, [Mode(loc, root, height, mass, True) for loc, root, height, mass in rows], problems
-    )
+    modes = [Mode(loc, root, height, mass, True) for loc, root, height, mass in rows]
+    if "modes/flips" not in stored:
+        return Modes(smooth, modes, problems)
+    return Modes(smooth, modes, problems, Signs(stored["modes/flips"], stored["modes/pivots"]))

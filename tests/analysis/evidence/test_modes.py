@@ -44,6 +44,31 @@ def test_a_slight_mode_widens_the_error():
     assert found.se == pytest.approx(by_quadrature(9) - found.log_evidence, rel=0.1)
 
 
+def test_a_thousand_choices_of_signs_are_counted_by_the_bridge():
+    model, exact = evidences.squares(10)
+    found = ub.evidence(model, seed=1)
+    assert (found.reliable, found.method) == (True, "bridge")
+    assert abs(found.log_evidence - exact) < 4 * found.se < 0.05
+
+
+def test_a_narrow_mode_in_twenty_dimensions_that_no_chain_saw_is_a_fault():
+    found = from_one_mode(evidences.narrow_and_wide(), {"x": np.zeros(20)})
+    assert not found.reliable
+    assert f"would add about {-np.log(0.69):.2g}" in str(found)
+
+
+@pytest.mark.long
+@pytest.mark.filterwarnings("ignore::unibayes.DiagnosisWarning")
+def test_a_missed_mode_is_a_fault_beside_over_a_thousand_unknowns():
+    @ub.model
+    def large():
+        ub.observe("y", dist.Normal(ub.latent("x", dist.Normal(1, 3)) ** 2, 1), Y)
+        ub.latent("u", dist.Normal(0, 1), shape=1001)
+
+    fit = ub.infer(model := large(), ub.NUTS(tune=300, draws=500), seed=1, init={"x": 3})
+    assert "miss another mode of 'x'" in str(ub.evidence(model, fit, "bridge", seed=1))
+
+
 def test_a_negligible_mode_changes_nothing():
     found = from_one_mode(squared(30), {"x": 3})
     assert (found.reliable, found.notes) == (True, ())

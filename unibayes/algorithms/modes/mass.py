@@ -8,7 +8,7 @@ flat top, and it needs no second program.
 """
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -57,10 +57,6 @@ class Mode:
         """Rows of points, in standard deviations from the mode."""
         gaps = x - self.loc
         return gaps / self.root if self.root.ndim == 1 else np.linalg.solve(self.root, gaps.T).T
-
-    def mirrored(self, signs: np.ndarray) -> "Mode":
-        root = self.root if self.root.ndim == 1 else signs[:, None] * self.root
-        return replace(self, loc=signs * self.loc, root=root)
 
     def is_at(self, other: "Mode") -> bool:
         """A spike in the middle of a slab has its place, but not its height."""

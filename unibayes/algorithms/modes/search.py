@@ -19,9 +19,9 @@ from unibayes.algorithms.modes.ascent import ascend, ascend_to_basins, merge
 from unibayes.algorithms.modes.components import component_tops, shoulders
 from unibayes.algorithms.modes.forks import forks_of
 from unibayes.algorithms.modes.mass import MOST_COORDINATES, Mode, weigh
-from unibayes.algorithms.modes.mirrors import mirror
 from unibayes.algorithms.modes.relabelled import is_relabelling, may_have_labels
 from unibayes.algorithms.modes.rough_mass import weigh_roughly
+from unibayes.algorithms.modes.signs import NO_SIGNS, Signs
 from unibayes.algorithms.modes.spread import spread_points
 from unibayes.density import Unconstrained
 from unibayes.density.starts import given_starts
@@ -62,6 +62,8 @@ class Landscape:
     """How many starts led to each."""
     shoulders: Sequence[Mode] = ()
     """Wide components that have no top of their own, since a narrow one stands on them."""
+    signs: Signs = NO_SIGNS
+    """The changes of sign under which a basin stands for all its images."""
 
     @cached_property
     def summits(self) -> list[Mode]:
@@ -154,16 +156,18 @@ def search_modes(
     thorough: bool = False,
     known: np.ndarray | None = None,
     scouted: np.ndarray | None = None,
+    folds: bool = False,
     cores: int = 1,
 ) -> Landscape:
     """Search a density over the coordinates of `space`. Latents with an init start there.
 
     A `thorough` search has more starts, picked from far more points, and so finds narrower modes.
     `known` has rows where chains have been, and the first of them are among the starts.
-    So are all the `scouted` rows.
+    So are all the `scouted` rows. A search that `folds` keeps one of the modes that are mirror
+    images.
     """
     candidates = _THOROUGH_CANDIDATES if thorough else _CANDIDATES_PER_START
-    held, found = given_starts(space.model, init), None
+    held, found, signs = given_starts(space.model, init), None, NO_SIGNS
     if (forks := forks_of(space)) and not forks.latents.isdisjoint(held):
         forks = None  # The init is there to choose among them.
     waves = _STARTS + (_LAST_WAVE,) * (space.size <= _FEW_COORDINATES)
@@ -171,7 +175,7 @@ def search_modes(
     for count in _THOROUGH_STARTS if thorough else waves:
         starts = _starts(density, spread_points(space, candidates * count, rng, init), count)
         if found and finds:
-            new = ascend(density, starts, _ROUNDS, _TOLERANCE, cores)
+            new = ascend(density, signs.folded(starts), _ROUNDS, _TOLERANCE, cores)
             ends, finds = _added(density, ends, finds, new)
             homes = np.array([x.loc for x in found.weighty] or ends.x[:1])
         else:
@@ -187,11 +191,16 @@ def search_modes(
             ends, finds = _added(density, ends, finds, new)
         if len(finds) > 1:  # Some may only have stopped short, in a valley that curves.
             ends = ascend(density, ends.x, _MORE_ROUNDS, _FINE_TOLERANCE, cores)
-            if (signs := mirror(density, space, ends.x[0], held)) is not None:
-                ends, finds = _both(ends, ends._replace(x=signs * ends.x)), finds * 2
+            checks = np.vstack([ends.x[:_MOST_WEIGHED], starts[: _STARTS[0]]])
+            mirrors = signs or Signs.of(density, space, checks, held)
+            if folds:
+                ends, signs = ends._replace(x=mirrors.folded(ends.x)), mirrors
+            elif mirrors:
+                images = ends._replace(x=np.where(mirrors.flips[0], -ends.x, ends.x))
+                ends, finds = _both(ends, images), finds * 2
             ends, finds = merge(density, ends, finds)
         wide = shoulders(density, forks, ends.x[0], _FINDS_TO_CONFIRM) if forks and finds else []
-        found = Landscape(density, space, ends, np.array(finds), wide)
+        found = Landscape(density, space, ends, np.array(finds), wide, signs)
         if found.is_complete and (thorough or not found.is_rugged):
             break
     return found

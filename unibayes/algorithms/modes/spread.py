@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from unibayes import graph
+from unibayes import dist, graph
 from unibayes.density import Settings, Unconstrained
 from unibayes.density.starts import given_starts
 from unibayes.density.unconstrained import Coordinates
@@ -19,6 +19,7 @@ from unibayes.graph import Expr
 _FARTHEST_LOG = 12.0
 _MAGNITUDES_WITHOUT_PRIOR = (-1.0, 3.0)  # Powers of ten.
 _LOGS_WITHOUT_PRIOR = 4.0
+_HEAVY_TAILED, _MAGNITUDES_OF_CONFLICT = (dist.Cauchy, dist.StudentT), (1.0, 4.0)
 _NEAR = 2.0
 
 
@@ -32,10 +33,12 @@ def spread_points(
     """Rows of coordinates: draws from the prior, but for a quarter that lie near the origin.
 
     A latent whose prior has no draws is spread over several orders of magnitude. One with an init
-    stays there.
+    stays there. Where a prior and a likelihood both have heavy tails, either may yield to the
+    other, so half of the points lie far out.
     """
     given, values, columns = given_starts(space.model, init), dict[str, np.ndarray](), []
     settings, parents = Settings(space.model, values, count), _parents(space)
+    may_conflict = any(isinstance(x.distribution, _HEAVY_TAILED) for x in space.model.observed)
     for block in space.blocks:
         latent = block.latent
         if latent.name in given:
@@ -49,6 +52,8 @@ def spread_points(
                 free[is_lost] = np.copysign(magnitudes, rng.random(lost) - 0.5)
         elif lost := np.count_nonzero(is_lost := ~(np.abs(free) < _FARTHEST_LOG)):
             free[is_lost] = rng.uniform(-_LOGS_WITHOUT_PRIOR, _LOGS_WITHOUT_PRIOR, lost)
+        if isinstance(latent.prior, _HEAVY_TAILED) and may_conflict:
+            free[::2] *= 10 ** rng.uniform(*_MAGNITUDES_OF_CONFLICT, free[::2].shape)
         free[3::4] = rng.uniform(-_NEAR, _NEAR, free[3::4].shape)
         if latent.value in parents:
             earlier = {x.value: values[x.name] for x in space.model.latents if x.name in values}
@@ -60,8 +65,11 @@ def spread_points(
 
 
 def _parents(space: Unconstrained) -> set[Expr]:
-    """The latents on which the prior of another may depend."""
-    return set(graph.variables(x for latent in space.model.latents for x in latent.expressions()))
+    """The latents on which the prior of another may depend. A user's sampler may read any."""
+    latents = space.model.latents
+    if any(isinstance(x.prior, dist.Custom) for x in latents):
+        return {x.value for x in latents}
+    return set(graph.variables(x for latent in latents for x in latent.expressions()))
 
 
 def _from_prior(block: Coordinates, earlier: Settings, rng: np.random.Generator) -> np.ndarray:

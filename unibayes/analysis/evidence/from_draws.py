@@ -52,6 +52,8 @@ def bridge_evidence(model: Model, fit: Fit, rng: np.random.Generator) -> Estimat
     if infinite := _if_improper(forms, "bridge"):
         return infinite
     with ONE_BLAS_THREAD:  # Rounding then does not depend on a worker's count of threads.
+        for form in forms:
+            form.fold_signs()
         f = _best_form(forms, rng)
         estimate = bridge(f.log_density, f.gradient, f.chains, rng)
     faults = [*_chain_faults(f.chains, f.labels), *_run_faults(results.statistics(fit))]
@@ -67,7 +69,9 @@ def bridge_evidence(model: Model, fit: Fit, rng: np.random.Generator) -> Estimat
         estimate = replace(estimate, has_modes=True)
     elif not (faults or estimate.faults):
         estimate = with_missed_modes(estimate, f, rng)
-    return estimate.adding(faults=[*own_faults(fit), *faults], remarks=f.symmetry.remarks())
+    signs = [f"All {2 ** len(f.signs)} choices of signs are counted."] * bool(f.signs)
+    remarks = [*f.symmetry.remarks(), *signs]
+    return estimate.adding(faults=[*own_faults(fit), *faults], remarks=remarks)
 
 
 def checked(estimate: Estimate, model: Model, fit: Fit, rng: np.random.Generator) -> Estimate:

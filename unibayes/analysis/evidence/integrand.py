@@ -1,18 +1,22 @@
 """A posterior's unnormalised density with draws of it, in coordinates that suit an integral."""
 
+import math
 from collections.abc import Mapping
 
 import numpy as np
 
 from unibayes import results
 from unibayes.algorithms.modes.label_switching import Symmetry
-from unibayes.density import Settings, Unconstrained
+from unibayes.algorithms.modes.signs import NO_SIGNS, Signs
+from unibayes.density import Settings
 from unibayes.engine import Context
 from unibayes.engine.compiler import native_compiler
 from unibayes.errors import InferenceError
 from unibayes.inference.coordinates import choose_coordinates
 from unibayes.language import Model
 from unibayes.passes.reparameterize import Reparameterized
+
+_DRAWS_CHECKED = 100
 
 
 class Integrand:
@@ -21,7 +25,7 @@ class Integrand:
     def __init__(self, change: Reparameterized, symmetry: Symmetry) -> None:
         self._change, self.model, self.symmetry = change, change.original, symmetry
         self.density = native_compiler().compile(change.model)
-        self.space = Unconstrained(change.model)
+        self.space, self.signs = self.density.space, NO_SIGNS
         names = dict(zip(change.inverses, change.formulas, strict=True))
         self.labels = [names[label] for label in self.space.labels]
         """The user's name for the latent of each coordinate."""
@@ -39,20 +43,29 @@ class Integrand:
         rows = self.rows
         return np.linalg.norm((rows - np.median(rows, 0)) / rows.std(0), axis=1)
 
+    def fold_signs(self) -> None:
+        """Fold the mirror images that the draws visit, unless that would unfold the labels."""
+        rows = self.rows[:: 1 + len(self.rows) // _DRAWS_CHECKED]
+        signs = Signs.of(self.density, self.space, rows[np.argsort(-self.density.value(rows))])
+        pivots = self.rows[:, signs.pivots]
+        if not self.symmetry.is_folded and (pivots.min(0) * pivots.max(0) < 0).all():
+            self.signs, self.chains = signs, signs.folded(self.chains)
+
     def log_density(self, x: np.ndarray) -> np.ndarray:
         with np.errstate(invalid="ignore"):
             value = self.density.value(x)
             if self.symmetry.is_folded:
                 value += self.symmetry.log_factor(self._latents(x))
-        return np.where(value < np.inf, value, -np.inf)
+        value += len(self.signs) * math.log(2)
+        return np.where((value < np.inf) & self.signs.are_folded(x), value, -np.inf)
 
     def gradient(self, x: np.ndarray) -> np.ndarray:
         return self.density.value_and_grad(x)[1]
 
     def folded(self, x: np.ndarray) -> np.ndarray:
-        """A point, with the labelling of the draws."""
+        """A point, with the labelling and the signs of the draws."""
         if not self.symmetry.is_folded:
-            return x
+            return self.signs.folded(x)
         values = self.symmetry.folded(self._latents(x[None]))
         return self._coordinates(Settings(self.model, values, 1))[0]
 

@@ -61,7 +61,9 @@ def survey(f: Integrand, rng: np.random.Generator) -> Landscape:
     """A search that also starts from the draws that lie farthest out, perhaps in a minor mode."""
     farthest = f.rows[np.argsort(-f.remoteness)]
     is_small = f.space.size <= _MOST_SCREENED
-    return search_modes(f.density, f.space, rng, thorough=is_small, known=farthest)
+    return search_modes(
+        f.density, f.space, rng, thorough=is_small, known=farthest, folds=bool(f.signs)
+    )
 
 
 def _gaps(
