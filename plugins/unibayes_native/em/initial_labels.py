@@ -1,14 +1,14 @@
 """First guesses at which component each row belongs to.
 
-Runs take turns. One clusters the values by k-means from well-spread seeds (Arthur and
-Vassilvitskii 2007). The next gives each component a few random rows, which also parts components
-that overlap in their values, such as crossing regressions.
+Runs take turns. One clusters the values by k-means. The next gives each component a few random
+rows, which also parts components that overlap in their values, such as crossing regressions.
 """
 
 import numpy as np
 
+from unibayes.numerics.k_means import k_means, members
+
 _ROWS_CLUSTERED = 2000
-_LLOYD_STEPS = 10
 _FEW_ROWS = 4
 _SHARED = 0.01
 
@@ -24,7 +24,7 @@ def guess_chances(
         chances = np.zeros(shape)
         chances[np.resize(rng.permutation(count), len(chosen)), chosen] = rows / len(chosen)
     else:
-        chances = _clusters(values, count, rng) == np.arange(count)[:, None]
+        chances = _clusters(values, count, rng)
     return softened(chances)
 
 
@@ -43,24 +43,9 @@ def filled(values: np.ndarray) -> np.ndarray:
 
 
 def _clusters(values: np.ndarray, count: int, rng: np.random.Generator) -> np.ndarray:
-    """Labels that rise with the first column, as ordered latents need."""
+    """Each cluster's members. Clusters rise with the first column, as ordered latents need."""
     values = filled(values)
     some = values[rng.choice(len(values), min(len(values), _ROWS_CLUSTERED), replace=False)]
     middle, spread = some.mean(0), np.where(np.ptp(some, axis=0) > 0, some.std(0), 1)
-    some = (some - middle) / spread
-
-    def distances(centres: np.ndarray, points: np.ndarray) -> np.ndarray:
-        """Squared, less the square of each point."""
-        return (centres**2).sum(1, keepdims=True) - 2 * centres @ points.T
-
-    centres = some[:1]
-    while len(centres) < count:  # Of a few far points, the one that leaves the least far.
-        gaps = np.maximum(distances(centres, some).min(0) + (some**2).sum(1), 1e-12)
-        options = some[rng.choice(len(some), 2 + int(np.log(count)), p=gaps / gaps.sum())]
-        left = np.minimum(gaps, distances(options, some) + (some**2).sum(1)).sum(1)
-        centres = np.vstack([centres, options[left.argmin()]])
-    for _ in range(_LLOYD_STEPS):
-        members = distances(centres, some).argmin(0) == np.arange(count)[:, None]
-        sizes = members.sum(1, keepdims=True)
-        centres = np.where(sizes > 0, members @ some / np.maximum(sizes, 1), centres)
-    return distances(centres[centres[:, 0].argsort()], (values - middle) / spread).argmin(0)
+    centres = k_means((some - middle) / spread, count, rng)
+    return members(centres[centres[:, 0].argsort()], (values - middle) / spread)

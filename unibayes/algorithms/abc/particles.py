@@ -11,13 +11,13 @@ from dataclasses import dataclass
 import numpy as np
 
 from unibayes import graph
-from unibayes.algorithms.abc.proposal_mixture import ProposalMixture
 from unibayes.density import Coordinates, Settings, term_of
 from unibayes.density.terms import add_up
 from unibayes.dist.special import floor
 from unibayes.dist.supports import Integers
 from unibayes.graph import Expr
 from unibayes.language import Latent, Model
+from unibayes.numerics.student_t import StudentMixture
 
 _MOST_COORDINATES = 20
 _PRIOR_SHARE = 0.05
@@ -48,7 +48,7 @@ class Particles:
         arrays = zip(*((p.x, p.log_prior, p.log_factor) for p in parts), strict=True)
         return Particles(values, *map(np.concatenate, arrays))
 
-    def log_excess(self, mixture: ProposalMixture | None) -> np.ndarray:
+    def log_excess(self, mixture: StudentMixture | None) -> np.ndarray:
         """log(proposal / prior). A share of the proposal is the prior, which bounds the weights."""
         if mixture is None:
             return np.zeros(len(self))
@@ -80,7 +80,7 @@ class Proposer:
         self._log_factor = add_up([factor.value.sum() for factor in model.factors])
 
     def draw(
-        self, mixture: ProposalMixture | None, count: int, rng: np.random.Generator
+        self, mixture: StudentMixture | None, count: int, rng: np.random.Generator
     ) -> Particles:
         """Those of `count` proposals that have any weight."""
         from_prior = count if mixture is None else int(rng.binomial(count, _PRIOR_SHARE))

@@ -25,13 +25,14 @@ from unibayes.algorithms.abc import tolerance
 from unibayes.algorithms.abc.diagnosis import Population, faults_of
 from unibayes.algorithms.abc.distances import experiment_for
 from unibayes.algorithms.abc.particles import Particles, Proposer
-from unibayes.algorithms.abc.proposal_mixture import ProposalMixture, fit_mixture
+from unibayes.algorithms.abc.proposal_mixture import fit_mixture
 from unibayes.algorithms.abc.simulations import Batches, Observed, why_not_simulated
 from unibayes.algorithms.weighting.priors import why_prior_cannot_start
 from unibayes.engine import ONE_BLAS_THREAD, Context, Draws
 from unibayes.engine.requests import ABC
 from unibayes.errors import InferenceError, UnsupportedError
 from unibayes.language import Model
+from unibayes.numerics.student_t import StudentMixture
 from unibayes.numerics.weights import largest_power, log_mean, resample
 
 _SHARE_OF_NOISE = 0.2
@@ -58,7 +59,7 @@ def why_no_abc(model: Model, request: ABC) -> str | None:
 
 @dataclass(frozen=True)
 class _Generation:
-    mixture: ProposalMixture | None
+    mixture: StudentMixture | None
     particles: Particles
     gaps: np.ndarray
     log_excesses: np.ndarray
@@ -74,7 +75,7 @@ class Approximation:
         self._proposer, self._batches = Proposer(model), Batches(context)
         (self._rng,) = context.generators(1)
         self._budget = request.max_simulations or _SIMULATIONS_PER_DRAW * max(request.draws, 1000)
-        self._mixture: ProposalMixture | None = None
+        self._mixture: StudentMixture | None = None
         self._efficiency = 1.0
         self.tolerances: list[float] = []
         self.experiment, self.notes = experiment_for(model, request, self._has_order)
