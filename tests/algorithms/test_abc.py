@@ -106,7 +106,7 @@ def test_a_simplex_and_two_outcomes():
         ub.observe("a", dist.Multinomial(20, p), [12, 5, 3])
         ub.observe("b", dist.Bernoulli(p[0]), [1, 1, 1, 0, 1, 1])
 
-    fit = ub.infer(shares(), "abc", summary={"a": lambda a: a[:2], "b": np.sum}, draws=500, seed=5)
+    fit = ub.infer(shares(), "abc", summary={"a": lambda a: a[:2], "b": np.sum}, draws=2000, seed=5)
     first = fit.posterior["p"].values[0, :, 0]
     exact = stats.beta(1 + 12 + 5, 5 + 8 + 1)
     assert first.mean() == pytest.approx(exact.mean(), abs=0.2 * exact.std())
@@ -234,7 +234,8 @@ def test_a_tolerance_above_the_noise_of_many_elements_is_reported(seed):
         fit = ub.infer(line(), "abc", draws=200, seed=seed)
     design = np.c_[np.ones(20), x]
     exact = np.sqrt(np.diag(np.linalg.inv(design.T @ design)))
-    assert (fit.posterior["b"].std(("chain", "draw")) > 1.3 * exact).all()
+    error = (2 * 200) ** -0.5  # Of a standard deviation, as a share of it.
+    assert (fit.posterior["b"].std(("chain", "draw")) > (1 + 4 * error) * exact).all()
 
 
 def test_data_that_the_model_cannot_produce_are_reported():
