@@ -265,15 +265,15 @@ def _backward(joints: Expr, uniforms: Expr) -> Expr:
     size, count, states = joints.shape
 
     def step(carries: Exprs, rows: Exprs) -> tuple[Exprs, Exprs]:
-        (state,), (weights, uniform) = carries, rows
-        oldest = _category(graph.take(weights, state), uniform)
-        return [(oldest * states + state + 0.5) // count], [state]
+        # Choosing for every state needs no carry, so the next step waits only for a lookup.
+        before = (_category(*rows) * states + np.arange(states) + 0.5) // count
+        return [graph.take(before, carries[0])], carries
 
     last = _category(joints[-1].sum(0), uniforms[-1])
-    _, (path,) = graph.scan(step, [last], [joints.mT, uniforms[:-1]], size, reverse=True)
+    _, (path,) = graph.scan(step, [last], [joints, uniforms[:-1]], size, reverse=True)
     return path - (path + 0.5) // count * count
 
 
 def _category(weights: Expr, uniform: Expr) -> Expr:
     edges = weights.cumsum(0)
-    return (edges[:-1] <= uniform * edges[-1]).sum()
+    return (edges[:-1] <= uniform * edges[-1]).sum(0)
