@@ -21,7 +21,7 @@ from unibayes.passes.whitening.small import Matrix, Vector
 _DEPENDENT = 1e-13  # What rounding leaves of a column that depends on those before, as a share.
 _ROUNDING = 1e-14  # Of a difference of sums of squares.
 _MOST_FILL, _ALWAYS_AFFORDABLE = 4, 4096  # In products for each gradient.
-_NARROW, _TALLEST_RUN = 32, 8
+_NARROW, _TALLEST_RUN = 32, 4
 
 
 class Groups(NamedTuple):
@@ -166,7 +166,8 @@ def _sparse_product(
     height = int(np.clip(len(rows) // (3 * count), 1, _TALLEST_RUN))
     turn, level = divmod(np.arange(len(rows)) - np.searchsorted(rows, rows), height)
     runs, run = np.unique(turn * count + rows, return_inverse=True)
-    weights, index = np.zeros((height, len(runs))), np.zeros((height, len(runs)), dtype=int)
+    weights = np.zeros((height, len(runs)))
+    index = np.resize(np.arange(v.size), weights.shape)  # Padding in one place would queue there.
     weights[level, run], index[level, run] = entries, columns
     sums = small.total(x * v[i] for x, i in zip(weights, index, strict=True))
     return graph.scatter(sums, graph.constant(runs % count), count)
