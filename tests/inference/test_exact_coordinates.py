@@ -11,6 +11,7 @@ from unibayes import math as m
 from unibayes.density import Settings, Starts, log_joint
 from unibayes.engine import Context
 from unibayes.inference import coordinates
+from unibayes.passes.whitening import groups
 from unibayes.passes.whitening.exact import whiten_exactly
 from unibayes.passes.whitening.recognize import standardize
 
@@ -57,12 +58,18 @@ EXACT = {
     "a basis wider than it is long": lambda: normal(real("a") + BASIS[:5] @ effect("u"), Y[:5]),
     "a table": lambda: normal(effect("u", (6, 1)) + real("b", 10), Y.reshape(6, 10)),
     "missing rows": lambda: normal(effect("u")[GROUP], np.where(X > 1, np.nan, Y)),
+    "an unread infinity": lambda: normal(
+        effect("u")[GROUP] + m.log(scale("b") * np.arange(6))[1 + CROSSED]
+    ),
+    "one number": lambda: normal(effect("u", ()), 0.3),
+    "one group": lambda: normal(effect("u", ()) + effect("v", ()) * X),
     "known weights": lambda: ub.observe(
         "y", dist.Normal(effect("u")[GROUP], scale("noise") / np.exp(X)), Y
     ),
     "log-normal": lambda: ub.observe("y", dist.LogNormal(effect("u")[GROUP], np.exp(X)), np.exp(Y)),
     "crossed": lambda: normal(effect("u")[GROUP] + effect("v", 5)[CROSSED]),
     "nested": lambda: normal(effect("v", loc=effect("u", 4)[np.arange(8) // 2])[GROUP]),
+    "nested in pairs": lambda: normal(effect("v")[GROUP] + effect("u", 4)[GROUP // 2]),
     "slopes crossed with many levels": lambda: normal(
         correlated(2) + real("a") + real("v", 90)[MANY] + real("w", 80)[MANY[::-1]] * X
     ),
@@ -81,6 +88,7 @@ INEXACT = {
         "y", dist.Normal(effect("u")[GROUP], m.exp(real("b") * X)), Y
     ),
     "heavy tails": lambda: normal(ub.latent("u", dist.StudentT(3, 0, scale("sd")), shape=8)[GROUP]),
+    "too large a matrix": lambda: normal(m.cumsum(effect("u", 10**5))[::2000], Y[:50]),
     "weighted": lambda: normal(effect("u")[GROUP], weights=1 + CROSSED),
 }
 
@@ -102,6 +110,17 @@ def test_the_density_is_the_same_and_the_coordinates_are_independent(name):
         np.testing.assert_allclose(back, new.values[key], atol=1e-6)
 
 
+def test_a_tiny_noise_does_not_round_the_prior_away():
+    def model():
+        u = ub.latent("u", dist.Normal(0, scale("sd")), shape=2)
+        ub.observe("y", dist.Normal(u[0] + u[1], 1e-12), 3.0)
+
+    change = whiten_exactly(standardize(build(model)).model).change
+    point = {"sd": np.ones(2), "u_raw_white": np.array([[0.0, 0.0], [0.0, 1.0]])}
+    u = change.restore(point, 2, None)["u_raw"]
+    np.testing.assert_allclose(u, 1.5 + np.sqrt(0.5) * np.array([[0, 0], [-1, 1]]))
+
+
 @pytest.mark.parametrize("name", INEXACT)
 def test_other_models_are_left_to_the_pilot(name):
     assert whiten_exactly(standardize(build(INEXACT[name])).model) is None
@@ -119,7 +138,9 @@ def test_chains_without_the_effects_give_the_posterior(spelling, monkeypatch):
 
 
 @pytest.mark.parametrize(("noise", "is_exact"), [(1.0, True), (1e-7, False)])
-def test_a_difference_of_squares_is_given_up_if_it_would_lose_the_noise(noise, is_exact):
+def test_squares_are_not_subtracted_if_that_loses_the_noise(noise, is_exact, monkeypatch):
+    monkeypatch.setattr(groups, "_ALWAYS_AFFORDABLE", 0)
+
     def model():
         mean = effect("u")[GROUP] + real("v", 200)[MANY]
         ub.observe("y", dist.Normal(mean, noise), Y[GROUP] + X[MANY])

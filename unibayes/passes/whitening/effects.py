@@ -186,13 +186,13 @@ class Blocks(Effect):
         slopes = zip(small.columns(slope, count), information, strict=True)
         at_loc = [x + small.dot(row, gaps) for x, row in slopes]
         left = small.transposed(self.root(count, gain))
-        precision = small.Factored.identity_plus(
-            small.product(left, small.product(information, self.root(count, 1.0)))
+        given = small.Gaussian.tilted(
+            small.product(left, small.product(information, self.root(count, 1.0))),
+            [small.dot(row, at_loc) for row in left],
         )
-        columns = (small.columns(self.as_rows(x), count) for x in (w, z))
-        parts = precision.whiten([small.dot(row, at_loc) for row in left], *columns)
+        parts = given.whiten(*(small.columns(self.as_rows(x), count) for x in (w, z)))
         value, inverse = (small.from_columns(x, self.loc.shape) for x in parts)
-        return self._change(value, inverse, -precision.log_determinant(count) / 2, self.from_rows)
+        return self._change(value, inverse, given.log_jacobian(count), self.from_rows)
 
 
 def _by_cholesky(precision: Expr, slope: Expr, w: Expr, z: Expr) -> tuple[Expr, Expr, Expr]:

@@ -25,7 +25,7 @@ from unibayes.passes.whitening import small
 from unibayes.passes.whitening.effects import Effect
 from unibayes.passes.whitening.groups import Groups, group_counts, groups_of
 from unibayes.passes.whitening.regression import Regression, regression_of
-from unibayes.passes.whitening.small import Factored, Matrix, Vector
+from unibayes.passes.whitening.small import Gaussian, Matrix, Vector
 from unibayes.passes.whitening.whiten import finest_first, white_latent
 
 
@@ -63,19 +63,16 @@ def _whitened(
         for x, row in zip(groups.projected, groups.factor, strict=True)
     ]
     b = small.product(groups.factor, _block_diagonal([x.root(count, 1 / noise) for x in effects]))
-    covariance = Factored.identity_plus(small.product(b, small.transposed(b)))
-    errors = zip(covariance.solve(gaps), covariance.pivots, strict=True)
-    squares = small.total(x**2 / pivot for x, pivot in errors).sum() + groups.squares / noise**2
-    log_determinant = covariance.log_determinant(count)
-    marginal = -(squares + log_determinant) / 2 - len(regression.y) * m.log(noise)
-    marginal += regression.log_constant
+    given, squares = Gaussian.regressed(b, gaps)
+    log_jacobian = given.log_jacobian(count)
+    marginal = log_jacobian - (squares.sum() + groups.squares / noise**2) / 2
+    marginal += regression.log_constant - len(regression.y) * m.log(noise)
     factor = Factor(regression.outcome.name, (), marginal, True, len(regression.y))
 
     white: dict[Site, Latent] = {x.latent: white_latent(model, x.latent) for x in effects}
     w = [x for e in effects for x in small.columns(e.as_rows(white[e.latent].value), count)]
     z = [x for e in effects for x in groups.split(e.as_rows(e.latent.value))]
-    precision = Factored.identity_plus(small.product(small.transposed(b), b))
-    values, inverses = precision.whiten([small.dot(x, gaps) for x in small.transposed(b)], w, z)
+    values, inverses = given.whiten(w, z)
     formulas, back, start = {}, {}, 0
     for effect in effects:
         shape, end = effect.loc.shape, start + effect.loc.size // count
@@ -86,7 +83,7 @@ def _whitened(
         start = end
     replaced: dict[Site, Site] = {regression.outcome: factor, **white}
     new = model.with_sites(replaced.get(site, site) for site in model.sites)
-    change = Reparameterized.of(model, new, formulas, back, -precision.log_determinant(count) / 2)
+    change = Reparameterized.of(model, new, formulas, back, log_jacobian)
     rounding = None if small.is_zero(groups.rounding) else groups.rounding / (2 * noise**2)
     return Exact(change, frozenset(back), rounding)
 

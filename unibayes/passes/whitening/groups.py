@@ -51,7 +51,8 @@ class Groups(NamedTuple):
 
 def group_counts(effects: Sequence[Effect]) -> list[int]:
     """Into how many groups the effects' shapes allow them to fall."""
-    shape, size = effects[0].loc.shape, sum(x.loc.size for x in effects)
+    shape = min((x.loc.shape for x in effects), key=math.prod)
+    size = sum(x.loc.size for x in effects)
     return [
         count
         for count in dict.fromkeys([math.prod(shape), math.prod(shape[:1])])

@@ -1,6 +1,7 @@
 """Recognise effects that reach the density only as terms of a normal outcome's mean."""
 
 import math
+from collections import defaultdict
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -16,7 +17,6 @@ from unibayes.passes.whitening.effects import Effect
 from unibayes.passes.whitening.small import before_broadcasting
 
 MOST_NUMBERS = 2**24
-_LONGEST_CUMSUM = 300  # Its matrix is dense.
 
 
 class Design(NamedTuple):
@@ -38,6 +38,17 @@ class Term(NamedTuple):
 
     design: Design
     unknowns: Expr
+
+    def trimmed(self) -> "Term":
+        """Without the unknowns that no row reads, since those need not be finite."""
+        (coef, index), is_read = self.design, np.zeros(self.unknowns.size, dtype=bool)
+        is_read[index[coef != 0]] = True
+        if is_read.all():
+            return self
+        if not is_read.any():
+            return Term.sum([], len(coef))
+        places = np.maximum(is_read.cumsum() - 1, 0)
+        return Term(Design(coef, places[index]), self.unknowns[np.flatnonzero(is_read)])
 
     @classmethod
     def sum(cls, terms: Sequence["Term"], rows: int) -> "Term":
@@ -85,6 +96,7 @@ def regression_of(model: Model, effects: Sequence[Effect]) -> Regression:
 
     stand_ins = {x: graph.variable("other", x.shape) for x in others}
     (mean,) = graph.substitute([mean], stand_ins)
+    _require_few_entries(mean)
     at_zero = {x: np.zeros(x.shape) for x in (*slots, *stand_ins.values())}
     known = [data, mean, graph.broadcast(known_scale, data.shape)]
     y, offset, scales = (x.ravel()[rows] for x in graph.evaluate(known, at_zero))
@@ -98,7 +110,7 @@ def regression_of(model: Model, effects: Sequence[Effect]) -> Regression:
         coef = graph.evaluate([found.coef])[0][rows] / scales[:, None]
         return Design(coef, np.maximum(found.full_index[rows], 0))
 
-    terms = [Term(design(stand_ins[x]), x.ravel()) for x in others if x.size]
+    terms = [Term(design(stand_ins[x]), x.ravel()).trimmed() for x in others if x.size]
     y, z = (y - offset) / scales, list(map(design, slots))
     numbers = [log_constant, y, *(x.coef for x in z), *(x.design.coef for x in terms)]
     if not (len(y) and all(np.isfinite(part).all() for part in numbers)):
@@ -134,6 +146,18 @@ def _is_linear(node: Expr) -> bool:
             return any(arg.is_known for arg in node.args)
         case "divide" | "take":
             return node.args[1].is_known
-        case "cumsum":
-            return node.size <= _LONGEST_CUMSUM
-    return node.op in MOVES or node.op in ("add", "subtract", "negative", "sum")
+    return node.op in MOVES or node.op in ("add", "subtract", "negative", "sum", "cumsum")
+
+
+def _require_few_entries(x: Expr) -> None:
+    """A linear graph may be far smaller than its matrix, as a product on both sides is."""
+    widths: dict[Expr, int] = defaultdict(int)
+    for node in (node for node in graph.topological([x]) if not node.is_known):
+        width = sum(widths[arg] for arg in node.args) or 1
+        if node.op == "sum":
+            width *= node.args[0].size // max(node.size, 1)
+        elif node.op in ("matmul", "cumsum"):
+            width *= node.args[0].shape[-1 if node.op == "matmul" else node.detail]
+        if node.size * width > MOST_NUMBERS:
+            raise Mismatch("its design is too large to hold")
+        widths[node] = width

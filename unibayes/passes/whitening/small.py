@@ -58,41 +58,66 @@ def product(a: Matrix, b: Matrix) -> Matrix:
     return [[dot(row, column) for column in transposed(b)] for row in a]
 
 
-class Factored(NamedTuple):
-    """L D L', where L is lower triangular with ones on its diagonal."""
+class Gaussian(NamedTuple):
+    """A normal z in each group, with the precision L D L' for a unit lower triangular L."""
 
     lower: Matrix
-    """The entries before the diagonal."""
+    """The entries of L before its diagonal."""
     pivots: Vector
+    means: Vector
+    """Of L' z."""
 
     @classmethod
-    def identity_plus(cls, a: Matrix) -> "Factored":
+    def tilted(cls, information: Matrix, slope: Vector) -> "Gaussian":
+        """A standard normal times the exponential of a quadratic, with this slope at 0."""
         lower: Matrix = []
         pivots: Vector = []
-        for i, row in enumerate(a):
-            scaled = cls(lower, pivots).solve(row[:i])
-            lower.append([x if is_zero(x) else x / d for x, d in zip(scaled, pivots, strict=True)])
-            pivots.append(less(1 + row[i], dot(scaled, lower[i])))
-        return cls(lower, pivots)
+        for i, row in enumerate([*information, slope]):
+            scaled: Vector = []
+            for before, entry in zip(lower, row, strict=False):
+                scaled.append(less(entry, dot(before, scaled)))
+            lower.append([x / d for x, d in zip(scaled, pivots, strict=True)])
+            pivots += [less(1 + x, dot(scaled, lower[i])) for x in row[i : i + 1]]
+        return cls(lower[:-1], pivots, lower[-1])
 
-    def solve(self, b: Vector) -> Vector:
-        """L⁻¹ b."""
-        x: Vector = []
-        for row, entry in zip(self.lower, b, strict=True):
-            x.append(less(entry, dot(row, x)))
-        return x
+    @classmethod
+    def regressed(cls, design: Matrix, outcomes: Vector) -> tuple["Gaussian", Value]:
+        """A standard normal, given outcomes ~ Normal(design z, 1); and their Mahalanobis square.
 
-    def log_determinant(self, count: int) -> Expr:
-        """Summed over `count` groups."""
-        return graph.broadcast(m.log(functools.reduce(operator.mul, self.pivots)), (count,)).sum()
+        Gentleman's (1973) rotations take in one row at a time. They form no cross-products, in
+        which a large design would round the prior away.
+        """
+        size = len(design[0])
+        lower: Matrix = [[0] * i for i in range(size + 1)]
+        pivots: Vector = [1] * size
+        squares = []
+        for row, outcome in zip(design, outcomes, strict=True):
+            x, weight = [*row, outcome], graph.constant(1.0)
+            for j in range(size):
+                if is_zero(x[j]):
+                    continue
+                old, pivots[j] = pivots[j], pivots[j] + weight * x[j] ** 2
+                share = 1 / pivots[j]
+                rotation = [old * share, weight * x[j] * share]
+                for i in range(j + 1, size + 1):
+                    entry, lower[i][j] = lower[i][j], dot(rotation, [lower[i][j], x[i]])
+                    x[i] = less(x[i], dot([x[j]], [entry]))
+                weight *= rotation[0]
+            squares.append(weight * x[size] ** 2)
+        return cls(lower[:-1], pivots, lower[-1]), total(squares)
 
-    def whiten(self, slope: Vector, w: Vector, z: Vector) -> tuple[Vector, Vector]:
-        """z from w and w from z, if z is normal with this precision, and this slope at 0."""
-        value, inverse, pulls = list(w), list(z), self.solve(slope)
+    def log_jacobian(self, count: int) -> Expr:
+        """Of `whiten`, summed over `count` groups."""
+        determinant = functools.reduce(operator.mul, self.pivots)
+        return -graph.broadcast(m.log(determinant), (count,)).sum() / 2
+
+    def whiten(self, w: Vector, z: Vector) -> tuple[Vector, Vector]:
+        """z from a standard w, and w from z."""
+        value, inverse = list(w), list(z)
         for i in reversed(range(len(w))):
             below, root = [row[i] for row in self.lower[i + 1 :]], m.sqrt(self.pivots[i])
-            value[i] = less((pulls[i] / root + w[i]) / root, dot(below, value[i + 1 :]))
-            inverse[i] = total([z[i], dot(below, z[i + 1 :])]) * root - pulls[i] / root
+            value[i] = less(self.means[i] + w[i] / root, dot(below, value[i + 1 :]))
+            inverse[i] = total([z[i] - self.means[i], dot(below, z[i + 1 :])]) * root
         return value, inverse
 
 
