@@ -10,11 +10,11 @@ from unibayes.algorithms.weighting.priors import why_prior_cannot_start
 from unibayes.engine import Context
 from unibayes.engine.requests import NUTS
 from unibayes.errors import InferenceError
+from unibayes.numerics.student_t import Centre
 from unibayes.numerics.weights import normalized
 from unibayes.results import Problem
 from unibayes_native.mcmc import nuts
 from unibayes_native.target import Target
-from unibayes_native.weighted.adaptive_mixture import Centre
 from unibayes_native.weighted.paths import FromPrior
 
 _MOST_ASCENTS = 120
