@@ -4,12 +4,15 @@ Each is opened as a pandas or polars table, and closed again before a model func
 """
 
 import numbers
+import re
 from collections import deque
-from collections.abc import Collection, ValuesView
+from collections.abc import Callable, Collection, ValuesView
 from typing import Any
 
 from unibayes.language import polars_tables
 from unibayes.language.columns import Arguments, Opened, library_of, map_arrays
+
+_MADE_UP = re.compile(r"[!~]\d{9}")
 
 
 def opened(arguments: Arguments, known: Collection[str] = ()) -> dict[str, Any]:
@@ -33,9 +36,7 @@ def opened(arguments: Arguments, known: Collection[str] = ()) -> dict[str, Any]:
 
 
 def has_lazy_frame(arguments: Arguments) -> bool:
-    found: list[bool] = []
-    map_arrays(lambda value, _: found.append(polars_tables.is_lazy(value)), arguments)
-    return any(found)
+    return _has(arguments, lambda value, _: polars_tables.is_lazy(value))
 
 
 def collected(arguments: Arguments) -> dict[str, Any]:
@@ -50,12 +51,22 @@ def collected(arguments: Arguments) -> dict[str, Any]:
 
 
 def closed(arguments: Arguments) -> dict[str, Any]:
+    """An argument with nothing open in it stays the very same object."""
+
     def is_open(value: Any, path: str) -> bool:
         return isinstance(value, Opened)
 
-    return map_arrays(
-        lambda x, path: x.close(x.rows) if is_open(x, path) else x, arguments, is_leaf=is_open
-    )
+    def close(value: Any, path: str) -> Any:
+        return value.close(value.rows) if is_open(value, path) else value
+
+    some = {name: x for name, x in arguments.items() if _has({name: x}, is_open)}
+    return {**arguments, **map_arrays(close, some, is_leaf=is_open)}
+
+
+def _has(arguments: Arguments, test: Callable[[Any, str], bool]) -> bool:
+    found: list[bool] = []
+    map_arrays(lambda value, path: found.append(test(value, path)), arguments, is_leaf=test)
+    return any(found)
 
 
 def _is_one_column(entries: dict[Any, Any]) -> bool:
@@ -76,7 +87,16 @@ def _opened_dict(entries: dict[Any, Any]) -> Opened:
     is_plain = set(map(type, values)) in ({int}, {float})  # Others would change their type.
     index = pd.Index(keys, None if set(map(type, keys)) == {int} else object, tupleize_cols=False)
     column = pd.Series(values, index, None if is_plain else object)
-    return Opened(column, lambda x: dict(zip(x.index.tolist(), x.tolist(), strict=True)), True)
+    return Opened(column, lambda x: _Entries(zip(x.index.tolist(), x.tolist(), strict=True)), True)
+
+
+class _Entries(dict[Any, Any]):
+    def __missing__(self, key: Any) -> Any:
+        """A label that a trial has made up looks up a number of its own."""
+        first = next(iter(self.values()))
+        if isinstance(key, str) and _MADE_UP.fullmatch(key) and isinstance(first, numbers.Real):
+            return first + 1
+        raise KeyError(key)
 
 
 def _opened_arrow(value: Any) -> Any:

@@ -67,11 +67,19 @@ HOLDERS = {
         lambda x: {"x": x, "z": x} if len(x) > 1 else {"z": 0.0, "x": x[0]},
         lambda d: np.atleast_1d(d["x"]),
     ),
+    "one row after a lazy frame": (
+        lambda x: pl.LazyFrame(table(x)) if len(x) > 1 else {"x": x[0], "g": "a"},
+        lambda d: np.atleast_1d(d["x"]) if isinstance(d, dict) else d.collect()["x"],
+    ),
     "deque": (collections.deque, list),
 }
 
 
-@pytest.mark.parametrize("holder", HOLDERS)
+def mostly_long(names, *quick):
+    return [x if x in quick else pytest.param(x, marks=pytest.mark.long) for x in names]
+
+
+@pytest.mark.parametrize("holder", mostly_long(HOLDERS, "lazy", "arrow", "by name"))
 def test_rows_may_be_in_any_holder(holder):
     hold, read = HOLDERS[holder]
     model = ub.model(lambda d, centre, y: line(read(d), centre, y))
@@ -89,6 +97,15 @@ def test_a_dict_that_rows_look_values_up_in_is_held_to_the_rule():
     assert means(model(["c", "c"], {"c": 6.0}, 0), fit) == [6, 6]
     with pytest.raises(ub.ModelError, match="through u"):
         ub.predict(model(["c", "c"], {"c": 6.0}, 1), fit)
+
+
+def test_a_statistic_of_one_value_that_is_looked_up_is_found():
+    model = ub.model(lambda g, u, centre, y=None: line([u[x] for x in g], centre, y))
+    u = dict(zip("abc", OLD, strict=True))
+    fit = fit_with(model(list(u), u, np.median, np.zeros(3)), 4, b=1)
+    assert means(model(["c"], u, lambda _: 2), fit) == [4]
+    with pytest.raises(ub.ModelError, match=REFUSAL):
+        ub.predict(model(["c"], u, np.median), fit)
 
 
 def test_a_lazy_frame_of_the_fitted_rows_is_not_collected():
@@ -136,7 +153,7 @@ SOURCES = {
 }
 
 
-@pytest.mark.parametrize("source", SOURCES)
+@pytest.mark.parametrize("source", mostly_long(SOURCES, "global", "helper", "closure"))
 def test_rows_need_not_be_passed(source):
     assert_right_or_refused(lambda x, *rest: ub.model(SOURCES[source](x))(*rest))
 
@@ -150,6 +167,12 @@ def test_a_model_keeps_the_globals_that_it_was_called_with():
     module.x = [9.0]
     assert means(first, fit) == means(pickle.loads(pickle.dumps(first)), fit) == [5]
     assert module.x == [9]
+
+
+def test_the_first_call_gets_the_objects_that_were_passed():
+    study, seen = Study({"x": OLD}), []
+    ub.model(lambda study: seen.append(study) or line(study.x["x"], np.median, None))(study)
+    assert seen[0] is study
 
 
 def unrecorded(fit):

@@ -121,6 +121,14 @@ def _in_order(own: list[Any], fitted: Sequence[str], text: Any = str) -> list[An
     return sorted(own, key=lambda label: places.get(text(label), len(places)))
 
 
+def fitted_paths(inputs: Inputs) -> set[str]:
+    """Of the fitted columns. A lazy frame's are known only by name."""
+    named = (
+        column_path(path, x) for path, axes in inputs.layouts.items() for x in axes[1][1] or ()
+    )
+    return {*inputs.columns, *named}
+
+
 def _layouts(arguments: Arguments) -> dict[str, list[Any]]:
     """Of each table or xarray that has several named columns."""
     found: dict[str, list[Any]] = {}

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from unibayes.analysis.prediction.arguments import fitted_paths
 from unibayes.analysis.prediction.axis_use import AxisUse
 from unibayes.analysis.prediction.history import History
 from unibayes.analysis.prediction.recall import Recalled
@@ -29,9 +30,10 @@ class NewRows:
         self.recalled, self.resample = recalled, resample
         self.model, self.known = recalled.model, recalled.inputs.columns
         self.history, self.use = History(self.model, recalled.fit), AxisUse(self.model)
+        paths = fitted_paths(recalled.inputs)
 
         def as_column(value: object, path: str) -> object:
-            is_one_row = path in self.known and isinstance(value, numbers.Real | str)
+            is_one_row = path in paths and isinstance(value, numbers.Real | str)
             return np.array([value]) if is_one_row else value
 
         sizes = {x.shape[0] for x in self.model.outcomes if x.shape}

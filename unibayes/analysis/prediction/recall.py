@@ -15,6 +15,7 @@ import numpy as np
 from unibayes import results
 from unibayes.analysis.prediction.arguments import (
     as_fitted,
+    fitted_paths,
     renamed,
     strange_columns,
     with_columns_reversed,
@@ -94,7 +95,7 @@ def recall(model: Model, fit: Fit) -> Recalled:
 
 
 def _opened_inputs(model: Model, fit: Fit, inputs: Inputs) -> Arguments:
-    given = opened(model.call.inputs, inputs.columns) if model.call else {}
+    given = opened(model.call.inputs, fitted_paths(inputs)) if model.call else {}
     # The fitted rows need no checks, and may be a lazy frame too large to collect.
     is_needed = has_lazy_frame(given) and (
         isinstance(model, Unfinished) or not History(model, fit).is_unchanged

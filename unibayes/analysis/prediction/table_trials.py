@@ -55,6 +55,8 @@ class TableTrials:
         integers = {k: x for k, x in self.rows.arguments.items() if isinstance(x, numbers.Integral)}
         counts = [name for name, value in integers.items() if value == self.size]
         tables = [(changed, []), (self.paths, []), (self._alike, []), (self._alike, counts)]
+        # What an older fit did not record may be as long by chance.
+        tables += [(known, [])] if (known := [x for x in changed if x in self.rows.known]) else []
         for table, counted in (x for i, x in enumerate(tables) if x not in tables[:i]):
             distinct = [path for path in self._identifiers if path in table]
             plain = Copies(table, (), is_above, at_start, distinct=distinct, counts=counted)
