@@ -3,8 +3,10 @@
 import numpy as np
 import pytest
 
-from unibayes import graph
+import unibayes as ub
+from unibayes import dist, graph
 from unibayes import math as m
+from unibayes.density import log_joint
 from unibayes_native.compiler.passes.scalar_loops import in_scalars
 from unibayes_native.compiler.program import Program
 
@@ -107,3 +109,22 @@ def test_a_nan_that_nothing_uses_stays_out_of_the_gradient():
     outputs = graph.gradient(m.where(y > 0, path, 0.0).sum(), [w])
     assert np.isfinite(graph.evaluate(outputs, {w: 0.5})[0])
     assert_compiles(outputs, {w: np.array(0.5)})
+
+
+@pytest.mark.long
+def test_a_seasonal_filter_keeps_half_of_its_covariance():
+    y = np.where(np.arange(100) % 30 == 20, np.nan, np.random.default_rng(1).normal(size=100))
+
+    @ub.model
+    def seasons():
+        scale = ub.latent("scale", dist.Flat())
+        pattern = ub.latent("x", dist.Seasonal(8, scale, init=dist.Normal(0, 9)), shape=100)
+        ub.observe("y", dist.Normal(pattern, 1), y)
+
+    model = ub.marginalize(seasons(), "x")
+    scale, total = model.latents[0].value, log_joint(model)
+    (scalar,) = in_scalars([total])
+    assert max(len(loop.carries) for loop in loops_of([scalar])) == 7 * 8 / 2
+    found = Program([scale], [scalar, *graph.gradient(scalar, [scale])])(np.array([0.4]))
+    expected = graph.evaluate([total, *graph.gradient(total, [scale])], {scale: 0.4})
+    np.testing.assert_allclose(found, expected)

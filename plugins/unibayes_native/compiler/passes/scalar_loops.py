@@ -4,6 +4,7 @@ Buys: the carries stay in registers, with one for both halves of a symmetric mat
 same at every step is no array, and `recurrences` can take the step apart.
 """
 
+import dataclasses
 from collections import defaultdict
 from collections.abc import Sequence
 
@@ -18,6 +19,7 @@ Exprs = list[Expr]
 _FEWEST_STEPS = 17
 _LARGEST_CARRY = 36
 _MOST_OPERATIONS = 4000
+_ROOM_IF_SPARSE = 5.5  # Most of the arithmetic on a seasonal filter's covariance folds away.
 _MOST_CHOICES = 3
 
 
@@ -31,28 +33,40 @@ def in_scalars(outputs: Sequence[Expr]) -> Exprs:
     new, columns = dict[Expr, Expr](), dict[Expr, Exprs]()
     for node in (node for node in order if node not in new):
         new[node] = graph.with_args(node, [new[arg] for arg in node.args])
-        if node in items and not node.is_known and _is_worth_it(node.detail):
-            parts = _written_out(new[node], [x.detail for x in items[node]], columns)
+        if node in items and not node.is_known and _is_worth_it(loop := _with_constants(node)):
+            parts = _written_out(loop, new[node].args, [x.detail for x in items[node]], columns)
             for item, elements in zip(items[node], parts, strict=True):
                 columns[new.setdefault(item, _assembled(elements, item.shape))] = elements
     return [new[node] for node in outputs]
 
 
+def _with_constants(scan: Expr) -> graph.Loop:
+    """A scan's loop with the constants that it closes over put back, such as sparse indices."""
+    loop: graph.Loop = scan.detail
+    pairs = zip(loop.closed, loop.split(scan.args)[2], strict=True)
+    known = {inner: x for inner, x in pairs if x.op == "constant"}
+    updates, outputs = loop.replay([known.get(x, x) for x in loop.inputs])
+    return dataclasses.replace(loop, updates=tuple(updates), outputs=tuple(outputs))
+
+
 def _is_worth_it(loop: graph.Loop) -> bool:
     body = graph.topological([*loop.inputs, *loop.updates, *loop.outputs])
     cost = sum(x.size * (x.args[0].shape[-1] if x.op == "matmul" else 1) for x in body)
+    has_square = any(x.ndim == 2 and x.shape[0] == x.shape[1] for x in loop.carries)
+    room = _ROOM_IF_SPARSE if has_square and any(x.op == "scatter" for x in body) else 1
     return (
-        loop.length >= _FEWEST_STEPS
-        and cost <= _MOST_OPERATIONS
-        and all(x.size <= _LARGEST_CARRY for x in loop.inputs)
+        loop.length >= room * _FEWEST_STEPS
+        and cost <= room * _MOST_OPERATIONS
+        and all(x.size <= room * _LARGEST_CARRY for x in loop.inputs)
         and all(x.size and has_cells(x) for x in body)
     )
 
 
-def _written_out(node: Expr, positions: list[int], columns: dict[Expr, Exprs]) -> list[Exprs]:
+def _written_out(
+    loop: graph.Loop, args: Sequence[Expr], positions: list[int], columns: dict[Expr, Exprs]
+) -> list[Exprs]:
     """The elements of some of a scan's items: scalars, or columns with a value for each step."""
-    loop: graph.Loop = node.detail
-    init, xs, closed = loop.split(node.args)
+    init, xs, closed = loop.split(args)
     cells, outside, n = Cells(), dict[Expr, Expr](), len(init)
     operands = [_elements(x, x.shape) for x in (*init, *closed)]
     operands[n:n] = [
