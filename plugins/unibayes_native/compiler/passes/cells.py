@@ -87,7 +87,7 @@ class Cells:
     def _scatter(self, node: Expr, values: np.ndarray) -> np.ndarray:
         index = node.args[1].detail.array.ravel().clip(0, len(node) - 1).astype(int)
         values, total = values.reshape(len(index), *node.shape[1:]), np.full(node.shape, ZERO)
-        self._require_few(np.bincount(index).max())
+        self._require_few(int(np.bincount(index).max()))
         while len(index):
             targets, firsts = np.unique(index, return_index=True)
             total[targets] = self._apply("add", total[targets], values[firsts])
