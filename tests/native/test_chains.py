@@ -279,7 +279,7 @@ def test_a_checkpoint_of_a_collapsed_run_goes_on_and_so_does_one_of_the_whole(
     model, call = rare_events([3, 5, 9]), {"method": "gibbs", "seed": 1, "tune": 50, "chains": 2}
     first = {"new": ub.infer(model, **call, draws=20, checkpoint=tmp_path / "new")}
     with monkeypatch.context() as patch:
-        patch.setattr(gibbs, "_collapsed", lambda model, _: Rewrite(model, model))
+        patch.setattr(gibbs, "collapsed", lambda model: Rewrite(model, model))
         first["old"] = ub.infer(model, **call, draws=20, checkpoint=tmp_path / "old")
     for name, fit in first.items():
         longer = ub.infer(model, **call, draws=40, checkpoint=tmp_path / name)

@@ -13,8 +13,8 @@ import numpy as np
 from unibayes.cache import per_model
 from unibayes.engine import Context, Draws
 from unibayes.engine.requests import NUTS, Gibbs
+from unibayes.inference.collapsing import begin_collapsed, drawn_back
 from unibayes.language import Model
-from unibayes.passes.rewrite import Rewrite
 from unibayes_native.compiler import Program
 from unibayes_native.loops.entry import entry
 from unibayes_native.loops.intrinsics import run_program
@@ -22,7 +22,7 @@ from unibayes_native.mcmc.discrete_steps import Density, Jumps, jump_each, log_d
 from unibayes_native.mcmc.driver import sample
 from unibayes_native.mcmc.full_conditionals import Update, exact_updates, steps_of
 from unibayes_native.mcmc.leapfrog import Workspace, copy
-from unibayes_native.mcmc.learnt_shapes import collapsed, near_an_edge, with_learnt_shapes
+from unibayes_native.mcmc.learnt_shapes import collapsed, drawn_exactly, near_an_edge
 from unibayes_native.mcmc.metric import Metric
 from unibayes_native.mcmc.nuts import NutsChain
 from unibayes_native.mcmc.tree import transition
@@ -30,46 +30,13 @@ from unibayes_native.target import Target, target_of
 
 _PILOT = Gibbs(chains=1, tune=100, draws=100)
 _MOST_NEAR_AN_EDGE = 0.01
-_DRAWING_BACK_STREAM = 11
 
 
 def run(model: Model, request: Gibbs, context: Context) -> Draws:
-    smaller = _collapsed(model, context)
-    if smaller.model is model:
-        return _sample_unrounded(model, request, context)
-    kept = {latent.name for latent in smaller.model.latents}
-    init = {name: x for name, x in (context.init or {}).items() if model.latent(name).name in kept}
-    starts = context.starts and {name: x for name, x in context.starts.items() if name in kept}
-    context = dataclasses.replace(context, init=init, starts=starts)
-    return _drawn_back(smaller, _sample_unrounded(smaller.model, request, context), context)
-
-
-def _collapsed(model: Model, context: Context) -> Rewrite:
-    """A checkpoint that was begun on the whole model goes on there."""
-    if (checkpoint := context.checkpoint) is not None:
-        if checkpoint.origin is not None and "collapsed" not in checkpoint.origin:
-            return Rewrite(model, model)
-        checkpoint.plan["collapsed"] = np.array(True)
-    return collapsed(model)
-
-
-def _drawn_back(smaller: Rewrite, draws: Draws, context: Context) -> Draws:
-    count, length = draws.stats["lp"].shape
-    chains = [
-        smaller.restore({name: x[i] for name, x in draws.values.items()}, length, rng)
-        for i, rng in enumerate(context.generators(count, stream=_DRAWING_BACK_STREAM))
-    ]
-    values = {name: np.stack([chain[name] for chain in chains]) for name in chains[0]}
-    steps = dict.fromkeys(values, "conjugate") | draws.attrs["steps"]
-    notes = [
-        f"{name!r} was integrated out, and then drawn exactly given the rest"
-        for name in values
-        if name not in draws.values
-    ]
-    stats = {name: column for name, column in draws.stats.items() if name != "lp"}
-    return dataclasses.replace(
-        draws, values=values, stats=stats, attrs={"steps": steps}, notes=[*draws.notes, *notes]
-    )
+    smaller, context = begin_collapsed(collapsed(model), context)
+    draws = drawn_back(smaller, _sample_unrounded(smaller.model, request, context), context)
+    steps = dict.fromkeys(draws.values, "conjugate") | draws.attrs["steps"]
+    return dataclasses.replace(draws, attrs={"steps": steps})
 
 
 def _sample_unrounded(model: Model, request: Gibbs, context: Context) -> Draws:
@@ -95,7 +62,7 @@ def _too_near_an_edge(model: Model, context: Context) -> frozenset[str]:
     checkpoint = context.checkpoint
     if checkpoint is not None and checkpoint.origin is not None:
         return frozenset(map(str, checkpoint.origin.get("inexact", ())))
-    if not with_learnt_shapes(model, _plan(model, frozenset()).steps):
+    if not drawn_exactly(model, _plan(model, frozenset()).steps):
         return frozenset()
     starts = context.starts and {name: x[:1] for name, x in context.starts.items()}
     pilot = Context(context.seed, init=context.init, starts=starts)
