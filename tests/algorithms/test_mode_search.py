@@ -10,6 +10,7 @@ from unibayes import dist
 from unibayes import math as m
 from unibayes.algorithms.modes.ascent import ascend
 from unibayes.algorithms.modes.forks import forks_of
+from unibayes.algorithms.modes.log_concave import is_log_concave
 from unibayes.algorithms.modes.rough_mass import weigh_roughly
 from unibayes.algorithms.modes.search import search_modes
 from unibayes.algorithms.modes.signs import Signs
@@ -87,6 +88,24 @@ def test_links_and_normalisers_are_not_taken_for_components():
         ub.observe("n", dist.Multinomial(3, ub.latent("p", dist.Dirichlet([2, 2]))), [1, 2])
 
     assert forks_of(Unconstrained(build(model))) is None
+
+
+@pytest.mark.parametrize(
+    ("prior", "likelihood", "is_proved"),
+    [
+        (dist.Flat(), lambda b: dist.Bernoulli(logits=1 - np.eye(2) @ b / 3), True),
+        (dist.Laplace(0, 1), lambda b: dist.Poisson(log_rate=2 * b[[1, 0]]), True),
+        (dist.Cauchy(0, 1), lambda b: dist.Normal(b, 1), False),
+        (dist.Normal(0, 1), lambda b: dist.Cauchy(b, 1), False),
+        (dist.Normal(0, 1), lambda b: dist.Normal(b * b[0], 1), False),
+        (dist.Normal(0, 1), lambda b: dist.Normal(1 / b, 1), False),
+        (dist.Normal(0, 1), lambda b: dist.Normal(abs(b), 1), False),
+        (dist.Flat(lower=0), lambda b: dist.Normal(0, b), False),
+    ],
+)
+def test_only_a_concave_function_of_affine_ones_is_spared_the_search(prior, likelihood, is_proved):
+    model = build(lambda: ub.observe("y", likelihood(ub.latent("b", prior, shape=2)), [0, 1]))
+    assert is_log_concave(model) == is_proved
 
 
 def test_a_rough_mass_is_right_within_its_error():

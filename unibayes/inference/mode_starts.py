@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+from unibayes.algorithms.modes.log_concave import is_log_concave
 from unibayes.algorithms.modes.mass import Mode
 from unibayes.algorithms.modes.search import SEARCH_STREAM, Landscape, scout, search_modes
 from unibayes.algorithms.modes.signs import NO_SIGNS, Signs
@@ -81,7 +82,7 @@ def find_modes_to_start_in(
         x.name in given for x in model.latents if x.is_discrete
     ):
         return None
-    if (smooth := _smooth(model)) is None:
+    if is_log_concave(model) or (smooth := _smooth(model)) is None:
         return None
     (rng,) = context.generators(1, stream=SEARCH_STREAM)
     known = None if context.starts is None else smooth.space.unconstrain(context.starts)
