@@ -7,7 +7,7 @@ an ascent feels that branch from any distance, however narrow it is.
 
 import contextlib
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -16,6 +16,7 @@ from unibayes import graph
 from unibayes import math as m
 from unibayes.cache import per_model
 from unibayes.density import Unconstrained
+from unibayes.density.terms import add_up
 from unibayes.engine.compiler import LogDensity, native_compiler
 from unibayes.errors import UnsupportedError
 from unibayes.graph import Expr
@@ -36,6 +37,25 @@ class _Fork:
     """The forks above it, and the branch of each that leads here."""
 
 
+@dataclass(frozen=True, eq=False)
+class _Pinned(LogDensity):
+    density: LogDensity
+    change: Callable[[np.ndarray], np.ndarray]
+    """From coordinates and a pinning to the change in log density, and its gradient."""
+    size: int
+    pinning: np.ndarray | None
+    """With none, each row ends in its own, along which the density has no slope."""
+
+    def value_and_grad(self, x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        x, own = np.hsplit(x, [self.size])
+        pins = own if self.pinning is None else np.tile(self.pinning, (len(x), 1))
+        (values, slopes), change = self.density.value_and_grad(x), self.change(np.hstack([x, pins]))
+        return values + change[:, 0], np.hstack([slopes + change[:, 1:], np.zeros_like(own)])
+
+    def hessian(self, x: np.ndarray) -> np.ndarray:
+        raise NotImplementedError
+
+
 class Forks:
     """A pinning is a row with the branch that each element of each fork must take, or -1."""
 
@@ -47,7 +67,7 @@ class Forks:
         edges = np.cumsum([0, *(x.size for x in pins.values())])
         self._elements = {x: np.arange(*edges[i : i + 2]) for i, x in enumerate(pins)}
         self._width = int(edges[-1])
-        change = sum(_pinned(terms, forks, pins)) - sum(terms)
+        change = add_up(_pinned(terms, forks, pins)) - add_up(terms)
         outputs = [change, *graph.gradient(change, space.inputs)]
         self._change = native_compiler().program([*space.inputs, *pins.values()], outputs)
 
@@ -78,17 +98,7 @@ class Forks:
         return self._pinnings([ways[i] for i in rng.permutation(len(ways))[:most]])
 
     def pinned(self, density: LogDensity, pinning: np.ndarray | None = None) -> LogDensity:
-        """With no pinning, each row ends in its own, along which the density has no slope."""
-        forks, size = self, self._size
-
-        class Pinned(LogDensity):
-            def value_and_grad(self, x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-                rows = x if pinning is None else np.hstack([x, np.tile(pinning, (len(x), 1))])
-                (values, slopes), change = density.value_and_grad(x[:, :size]), forks._change(rows)
-                padding = np.zeros_like(x[:, size:])
-                return values + change[:, 0], np.hstack([slopes + change[:, 1:], padding])
-
-        return Pinned()
+        return _Pinned(density, self._change, self._size, pinning)
 
     def _pinnings(self, ways: list) -> np.ndarray:
         rows = np.full((len(ways), self._width), _FREE)
@@ -201,7 +211,7 @@ def _linear_operands(node: Expr) -> list[tuple[Expr, int]]:
         case ("multiply" | "times", (k, a)) | ("multiply" | "times" | "divide", (a, k)) if (
             k.is_known
         ):
-            return [(a, -1 if np.any(graph.numbers_of(k) < 0) else 1)]
+            return [(a, -1 if np.any(graph.evaluate([k])[0] < 0) else 1)]
     return []
 
 

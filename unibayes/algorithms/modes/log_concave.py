@@ -24,7 +24,7 @@ def is_log_concave(model: Model) -> bool:
     """True only if every term is a concave function of affine ones. False proves nothing."""
     if model.factors or any(x.is_discrete for x in model.latents):
         return False
-    arguments = []
+    arguments: list[Expr] = []
     for law in [x.prior for x in model.latents] + [x.distribution for x in model.observed]:
         unknown = {key: x for key, x in law.parameters.items() if _is_unknown(x)}
         if type(law) not in _CONCAVE_IN or not unknown.keys() <= _CONCAVE_IN[type(law)]:

@@ -10,7 +10,7 @@ probably been missed (Good 1953). Where the density has components, each leads a
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -166,31 +166,30 @@ def search_modes(
     So are all the `scouted` rows. A search that `folds` keeps one of the modes that are mirror
     images.
     """
-    candidates = _THOROUGH_CANDIDATES if thorough else _CANDIDATES_PER_START
-    held, found, signs = given_starts(space.model, init), None, NO_SIGNS
+    held = given_starts(space.model, init)
     if (forks := forks_of(space)) and not forks.latents.isdisjoint(held):
         forks = None  # The init is there to choose among them.
+    candidates = _THOROUGH_CANDIDATES if thorough else _CANDIDATES_PER_START
     waves = _STARTS + (_LAST_WAVE,) * (space.size <= _FEW_COORDINATES)
-    ends, finds = Ends(*[np.zeros(0)] * 4), list[int]()
+    climb = partial(ascend, density, rounds=_ROUNDS, tolerance=_TOLERANCE, cores=cores)
+    found = Landscape(density, space, Ends(*[np.zeros(0)] * 4), np.zeros(0, dtype=int))
     for count in _THOROUGH_STARTS if thorough else waves:
         starts = _starts(density, spread_points(space, candidates * count, rng, init), count)
-        if found and finds:
-            new = ascend(density, signs.folded(starts), _ROUNDS, _TOLERANCE, cores)
-            ends, finds = _added(density, ends, finds, new)
-            homes = np.array([x.loc for x in found.weighty] or ends.x[:1])
+        ends, finds, signs = found.basins, found.finds.tolist(), found.signs
+        if finds:
+            ends, finds = _added(density, ends, finds, climb(signs.folded(starts)))
         else:
             if known is not None:
                 starts = np.vstack([starts, known[:_KNOWN_STARTS]])
             if scouted is not None:
                 starts = np.vstack([starts, _starts(density, scouted, len(scouted))])
             ends, finds = ascend_to_basins(density, starts, _ROUNDS, _TOLERANCE, cores)
-            homes = ends.x[:1]
         if forks and finds:
+            homes = np.array([x.loc for x in found.weighty] or ends.x[:1])
             tops = component_tops(density, forks, homes, rng)
-            new = ascend(density, tops, _ROUNDS, _TOLERANCE, cores)
-            ends, finds = _added(density, ends, finds, new)
+            ends, finds = _added(density, ends, finds, climb(tops))
         if len(finds) > 1:  # Some may only have stopped short, in a valley that curves.
-            ends = ascend(density, ends.x, _MORE_ROUNDS, _FINE_TOLERANCE, cores)
+            ends = climb(ends.x, rounds=_MORE_ROUNDS, tolerance=_FINE_TOLERANCE)
             checks = np.vstack([ends.x[:_MOST_WEIGHED], starts[: _STARTS[0]]])
             mirrors = signs or Signs.of(density, space, checks, held)
             if folds:
