@@ -5,6 +5,7 @@ from typing import Any
 
 from unibayes.density.starts import given_starts
 from unibayes.engine import NUTS, Backend, Context, Draws, Gibbs, Metropolis
+from unibayes.inference.collapsing import begin_collapsed, drawn_back
 from unibayes.inference.coordinates import Choice, choose_coordinates
 from unibayes.inference.mode_shares import in_due_shares
 from unibayes.inference.mode_starts import find_modes_to_start_in
@@ -13,12 +14,17 @@ from unibayes.inference.reruns import until_ess, until_mixed, with_shorter_steps
 from unibayes.inference.rewritten import checked, restored, with_starts_carried
 from unibayes.inference.white_noise import with_white_noise, without_white_noise
 from unibayes.language import Model
+from unibayes.passes.learnt_shapes import without_learnt_shapes
 from unibayes.passes.reparameterize import Reparameterized
+from unibayes.passes.rewrite import Rewrite
 
 ChainRequest = NUTS | Metropolis | Gibbs
 
 
 def run_chains(backend: Backend, model: Model, request: ChainRequest, context: Context) -> Draws:
+    smaller = without_learnt_shapes(model) if isinstance(request, NUTS) else Rewrite(model, model)
+    smaller, context = begin_collapsed(smaller, context)
+    model = smaller.model
     # One who asks for Gibbs with no discrete latent wants the model's conjugacy, and a user's
     # proposal is in the user's latents.
     is_mixed = any(latent.is_discrete for latent in model.latents)
@@ -44,7 +50,8 @@ def run_chains(backend: Backend, model: Model, request: ChainRequest, context: C
         if found:
             draws = in_due_shares(found, draws, request.chains, context)
         draws = with_white_noise(change.model, draws, context)
-        return in_one_labelling(model, restored(change, draws, context))
+        draws = in_one_labelling(model, restored(change, draws, context))
+        return drawn_back(smaller, draws, context)
 
     if isinstance(request, Metropolis):
         draws = run(request)

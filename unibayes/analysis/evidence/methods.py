@@ -25,6 +25,7 @@ from unibayes.errors import InferenceError, ModelError, UnsupportedError
 from unibayes.inference.infer import infer_quietly
 from unibayes.language import Model
 from unibayes.passes.conjugacy.posterior import conjugate
+from unibayes.passes.learnt_shapes import without_learnt_shapes
 from unibayes.results import Fit
 
 _CAREFUL: dict[str, Any] = {"tune": 2000, "draws": 4000, "target_accept": 0.95}
@@ -51,8 +52,8 @@ class Job:
 
     @cached_property
     def smooth(self) -> Model:
-        """The model with its discrete latents summed out."""
-        return summed(self.model)
+        """The model without its discrete latents, or conjugate ones under a learnt shape."""
+        return without_learnt_shapes(summed(self.model)).model
 
     @property
     def has_unknowns(self) -> bool:
