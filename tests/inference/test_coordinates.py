@@ -4,14 +4,16 @@ import numpy as np
 import pytest
 
 import unibayes as ub
-from support.hierarchies import GROUP, SPELLINGS, X, Y, hierarchy, moments_of_tau
+from support.hierarchies import CROSSED, GROUP, SPELLINGS, X, Y, hierarchy, moments_of_tau
 from support.numerics import assert_moments, build
 from unibayes import dist
 from unibayes import math as m
-from unibayes.density import Settings, log_joint
+from unibayes.density import Settings, Starts, log_joint
 from unibayes.engine import Context
 from unibayes.inference import coordinates
 from unibayes.passes.whitening import effects, measure
+from unibayes.passes.whitening.loadings import with_loadings
+from unibayes.passes.whitening.recognize import effect_of, standardize
 
 long = pytest.mark.long
 QUICK = ("centred", "nested")
@@ -64,6 +66,37 @@ def test_the_change_is_one_to_one_and_has_its_jacobian(spelling, monkeypatch):
     assert density[0] == pytest.approx(old.evaluate(log_joint(model))[0] + log_jacobian, abs=1e-3)
     for name, back in change.carry(old).items():
         np.testing.assert_allclose(back, new[name], atol=1e-8)
+
+
+@ub.model
+def responses(loading):
+    ability = ub.latent("ability", dist.Normal(0, ub.latent("tau", dist.HalfNormal(1))), shape=8)
+    hardness = ub.latent("hardness", dist.Normal(0, ub.latent("sd", dist.HalfNormal(1))), shape=5)
+    slope = ub.latent("slope", loading, shape=5)
+    logits = slope[CROSSED] * (ability[GROUP] - hardness[CROSSED])
+    ub.observe("y", dist.Bernoulli(logits=logits), Y > 1)
+
+
+def test_an_effect_is_whitened_times_its_loading_if_that_is_positive():
+    signed = standardize(responses(dist.Normal(1, 1))).model
+    assert with_loadings(signed) is signed
+    standard = standardize(responses(dist.LogNormal(0, 1))).model
+    loaded = with_loadings(standard)
+    at = Settings(standard, Starts(standard).draw(np.random.default_rng(0).spawn(3)), 3)
+    np.testing.assert_allclose(*at.evaluate_all([log_joint(standard), log_joint(loaded)]))
+    slope = at.values["slope"]
+    for name, loading in ("ability_raw", slope.mean(1)[:, None]), ("hardness_raw", slope):
+        old, new = (at.evaluate(effect_of(x, x.latent(name)).node) for x in (standard, loaded))
+        np.testing.assert_allclose(new, old * loading)
+
+
+@pytest.mark.filterwarnings("ignore::unibayes.DiagnosisWarning")
+def test_a_checkpoint_recalls_the_loadings(tmp_path):
+    options = {"seed": 1, "tune": 100, "draws": 20, "checkpoint": tmp_path / "run"}
+    model = responses(dist.LogNormal(0, 1))
+    first, again = ub.infer(model, **options), ub.infer(model, **options)
+    assert forms(first)["ability"] == "whitened"
+    np.testing.assert_array_equal(first.posterior["ability"], again.posterior["ability"])
 
 
 @ub.model

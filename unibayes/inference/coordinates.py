@@ -23,6 +23,7 @@ from unibayes.passes.rewrite import Values
 from unibayes.passes.whitening.effects import Quadratic
 from unibayes.passes.whitening.exact import Exact, whiten_exactly
 from unibayes.passes.whitening.links import Link
+from unibayes.passes.whitening.loadings import with_loadings
 from unibayes.passes.whitening.measure import measure
 from unibayes.passes.whitening.recognize import Level, effect_of, standardize
 from unibayes.passes.whitening.series import Series
@@ -37,12 +38,13 @@ _FEWEST_SPARED = 64  # Fewer coordinates cost a chain little, and lengthen its t
 _MOST_ROUNDING = 0.01  # Of the log density.
 _LOST_CHAIN = 5.0  # In standard deviations of the log density.
 _FEWEST_MEASURED, _NUMBERS_MEASURED = 25, 50_000
-_KEY, _EXACT_KEY = "coordinates", "exact_coordinates"
+_KEY, _EXACT_KEY, _LOADED_KEY = "coordinates", "exact_coordinates", "loaded_coordinates"
 
 Record = Mapping[str, np.ndarray]
 """The quadratics, as a checkpoint keeps them. Another processor might measure others.
 
 If a level was first whitened exactly, `_EXACT_KEY` says whether the chains leave it out.
+`_LOADED_KEY` is there if the quadratics are of some effects times their loadings.
 """
 
 
@@ -94,15 +96,17 @@ def _fitted(model: Model, context: Context) -> tuple[Record, Settings | None]:
             draws and np.median(draws.evaluate(exact.rounding)) < _MOST_ROUNDING
         ):
             return record, draws
-    return _pilots(model, {}, context) if _needs_a_pilot(_standard(model).model) else ({}, None)
+    if not _needs_a_pilot(_standard(model).model):
+        return {}, None
+    return _pilots(model, {_LOADED_KEY: np.array(True)} if _loaded(model) else {}, context)
 
 
 def _choice(model: Model, record: Record, draws: Settings | None = None) -> Choice:
     exact = _exact(model) if _EXACT_KEY in record else None
+    first = exact.change if exact else _loaded(model) if _LOADED_KEY in record else None
     standard = _standard(model)
-    measured = whitening = _whitening((exact.change if exact else standard).model, record)
-    if exact:
-        whitening = _joined(exact.change, measured)
+    measured = _whitening((first or standard).model, record)
+    whitening = _joined(first, measured) if first else measured
     white = exact.white if exact and record[_EXACT_KEY] else frozenset()
     choice = Choice(_joined(standard, whitening), white=white)
     return choice._replace(visited=measured.carry(draws), whitening=whitening) if draws else choice
@@ -124,6 +128,13 @@ def _standard(model: Model) -> Reparameterized:
 @per_model
 def _exact(model: Model) -> Exact | None:
     return None if _is_mixed(model) else whiten_exactly(_standard(model).model)
+
+
+@per_model
+def _loaded(model: Model) -> Reparameterized | None:
+    standard = _standard(model).model
+    loaded = standard if _is_mixed(model) else with_loadings(standard)
+    return None if loaded is standard else Reparameterized.identity(standard, loaded)
 
 
 def _is_mixed(model: Model) -> bool:

@@ -13,7 +13,7 @@ from unibayes.graph.evaluate import evaluator
 from unibayes.language import Model
 from unibayes.passes.whitening.recognize import Level
 
-_USUAL_PROBES = 200  # In a fit.
+_USUAL_PROBES = 500  # In a fit.
 
 
 class Probe:

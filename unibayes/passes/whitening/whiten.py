@@ -34,8 +34,11 @@ class Stage:
 
     @cached_property
     def probe(self) -> Probe:
+        """Coordinates that are already white would pull only by the noise of their measuring."""
         assert self.level
-        return Probe(self.change.model, self.level)
+        unchanged = self.change.formulas.keys()
+        others = {name: x for name, x in self.level.others.items() if name in unchanged}
+        return Probe(self.change.model, self.level._replace(others=others))
 
     def after(self, quadratic: Quadratic | None) -> "Stage":
         """With its level whitened by this quadratic, or left as it is."""
