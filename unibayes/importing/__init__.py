@@ -11,10 +11,12 @@ from unibayes.importing.links import with_link
 from unibayes.importing.loops import scan
 from unibayes.importing.series import as_markov
 from unibayes.importing.translated import Translated
+from unibayes.language.model import Mediators
 
 __all__ = [
     "Censored",
     "Draft",
+    "Mediators",
     "Translated",
     "apply",
     "arrays",

@@ -167,6 +167,14 @@ class Levels(NamedTuple):
     """Whether a categorical gave them an order."""
 
 
+class Mediators(NamedTuple):
+    """The observed variables that feed others, in a source that replaces its data in place."""
+
+    names: tuple[str, ...]
+    redrawn: "Callable[[Collection[str]], Model] | None"
+    """In an import for prediction, what gives the model with latents for some of them."""
+
+
 S = TypeVar("S", bound=Site)
 
 
@@ -186,10 +194,7 @@ class Model:
     implied_labels: Mapping[str, np.ndarray] = dataclasses.field(default_factory=dict)
     """For a latent's dimension with no labels, the columns of the frame that it met."""
     is_imported: bool = False
-    mediators: tuple[str, ...] = ()
-    """The observed variables that feed others, if its source replaces data in place."""
-    redrawn: "Callable[[Collection[str]], Model] | None" = None
-    """In an import for prediction, what gives the model with latents for some of those."""
+    mediators: Mediators | None = None
     call: ClassVar[Call | None] = None
     """What declared it. No field, so a changed copy has none unless `with_call` says so."""
 

@@ -1,8 +1,8 @@
 """The objective of EM and its derivatives, from E steps alone.
 
-By Fisher's identity, its gradient at θ is that of Q(· | θ). It differs from Q(· | θ₀) only by what
-is hidden, whose Hessian secant steps can learn (Jamshidian and Jennrich 1997). Where Q never sees
-the rows, a gradient costs one E step, and no graph over the rows has to be compiled.
+By Fisher's identity, its gradient at θ is that of Q(· | θ). Its Hessian differs from Q's only by
+the hidden information, which secant steps can learn (Jamshidian and Jennrich 1997). Where Q never
+sees the rows, a gradient costs one E step, and no graph over the rows has to be compiled.
 """
 
 import numpy as np
@@ -34,19 +34,19 @@ class CompiledQ:
         out = self._program(np.hstack([rows, slots]))
         return out[:, : rows.shape[1]], out[:, rows.shape[1] :]
 
-    def derivatives(self, x: np.ndarray, given: State) -> tuple[np.ndarray, np.ndarray]:
-        """Its gradient and Hessian."""
+    def hessian(self, x: np.ndarray, given: State) -> np.ndarray:
         steps = _STEP * np.maximum(np.abs(x), 1)
         slopes, _ = self.at(np.vstack([x, x + np.diag(steps)]), given)
         half = (slopes[1:] - slopes[0]) / steps[:, None] / 2
-        return slopes[0], half + half.T
+        return np.nan_to_num(half + half.T)
 
 
 class FisherObjective(Split):
-    """For an ascent from `start`, whose Q is the leading part."""
+    """For one ascent, from `start`."""
 
     def __init__(self, q: CompiledQ, start: State) -> None:
         self._q, self._start = q, start
+        self._path: tuple[np.ndarray, np.ndarray, np.ndarray] | None = None
         self._last: tuple[bytes, State] | None = None
         self._hessian: tuple[np.ndarray, np.ndarray, np.ndarray] | None = None
 
@@ -59,7 +59,11 @@ class FisherObjective(Split):
         return state.log_density, self._q.at(x[None], state)[0][0]
 
     def leading_part(self, x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        return self._q.derivatives(x, self._start)
+        """Q's Hessian, and its integral along the ascent, which stands for a gradient."""
+        hessian = self._q.hessian(x, self._expect(x))
+        before, slope, old = self._path or (x, np.zeros(len(x)), hessian)
+        self._path = x, slope + (old + hessian) @ (x - before) / 2, hessian
+        return self._path[1:]
 
     def hessian(self, x: np.ndarray) -> np.ndarray:
         if self._hessian is not None:
@@ -68,7 +72,7 @@ class FisherObjective(Split):
                 return hessian
         if (state := self._expect(x)).log_density == -np.inf:
             return np.zeros((len(x), len(x)))
-        axes = round_axes(np.nan_to_num(self._q.derivatives(x, state)[1]), x)
+        axes = round_axes(self._q.hessian(x, state), x)
         self._hessian = x.copy(), np.linalg.inv(axes), hessian_by_differences(self, x, axes, True)
         return self._hessian[2]
 

@@ -7,7 +7,7 @@ mode that is not an ordinary one.
 
 import dataclasses
 from collections.abc import Iterator
-from itertools import islice
+from itertools import chain, islice
 
 import numpy as np
 
@@ -144,10 +144,11 @@ def _by_e_steps(run: Run, q: CompiledQ, start: np.ndarray, earlier: list[Ending]
     surface = Surface.of(FisherObjective(q, run.state), run.space)
     if (height := surface.log_density(start)) == -np.inf:
         return None
-    *_, (x, height) = (start, height), *islice(secant_steps(surface, start), _MOST_SECANT_STEPS)
-    for known in earlier:
-        if known.is_ordinary and abs(known.state.log_density - height) < NEGLIGIBLE:
-            return known._replace(run=run)
+    path = chain([(start, height)], islice(secant_steps(surface, start), _MOST_SECANT_STEPS))
+    for x, height in path:  # noqa: B007
+        for known in earlier:
+            if known.is_ordinary and abs(known.state.log_density - height) < NEGLIGIBLE:
+                return known._replace(run=run)
     at = Curvature(surface, x, height)
     is_resolved = at.values[0] > _LEAST_EIGENVALUE and np.abs(x * at.scale).max() < _MOST_ERRORS
     if not (is_resolved and at.newton_step(surface.value_and_grad(x)[1])[1] < NEGLIGIBLE):

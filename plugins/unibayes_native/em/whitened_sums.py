@@ -113,8 +113,15 @@ def _normalize(chunk: _Chunk, rows: int) -> float:
         for i in lanes(rows):
             chances[c, i] = math.exp(chances[c, i] - top[i])
             total[i] += chances[c, i]
+    # A total is between 1 and the number of components, so four can share a logarithm.
+    part = rows // 4
+    p, q, r = total[part : 2 * part], total[2 * part : 3 * part], total[3 * part : rows]
+    for i in lanes(part):
+        log_likelihood += math.log(total[i] * p[i] * q[i] * r[i])
+    for last in range(4 * part, rows):
+        log_likelihood += math.log(total[last])
     for i in lanes(rows):
-        log_likelihood += top[i] + math.log(total[i])
+        log_likelihood += top[i]
         total[i] = 1 / total[i]
     for c in range(len(chances)):
         for i in lanes(rows):

@@ -59,7 +59,8 @@ def import_model(
         source = with_plain_tensors(pm_model)
         model = importing.until_verified(convert)
     again = partial(import_model, pm_model, True, reporting) if to_predict else None
-    return replace(model, mediators=_mediators(source), redrawn=again)
+    names = _mediators(source)
+    return replace(model, mediators=importing.Mediators(names, again)) if names else model
 
 
 def _mediators(source: Any) -> tuple[str, ...]:

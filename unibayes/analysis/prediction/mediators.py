@@ -15,11 +15,12 @@ from unibayes.results import Fit
 
 def with_mediators_drawn(model: Model, fit: Fit, resample: Collection[str]) -> Model:
     """The model with a latent for each mediator that is in `resample`, or has no new values."""
+    assert model.mediators is not None
     history, stale = History(model, fit), []
     fitted = {outcome.name: old for outcome, old in history.pairs}
     for outcome in model.outcomes:
         name, held = outcome.name, outcome.value
-        if name not in model.mediators:
+        if name not in model.mediators.names:
             continue
         is_fitted = held is not None and np.array_equal(held, fitted.get(name, ()))
         if name in resample or held is None or (is_fitted and not history.is_unchanged):
@@ -32,9 +33,9 @@ def with_mediators_drawn(model: Model, fit: Fit, resample: Collection[str]) -> M
             )
     if not stale:
         return model
-    if model.redrawn is None:
+    if model.mediators.redrawn is None:
         raise ModelError(
             f"Other variables depend on {stale[0]!r}, which must be drawn again for these rows, "
             "but the import made constants of its values. Give predict the PyMC model itself."
         )
-    return model.redrawn(stale)
+    return model.mediators.redrawn(stale)

@@ -72,9 +72,9 @@ def predict(
     lead = (posterior.sizes["chain"], posterior.sizes["draw"])
     recalled = recall(model, fit)
     names = _resampled(recalled.model, resample)
-    if recalled.model.mediators and kind != "log_density":
+    if (mediators := recalled.model.mediators) and kind != "log_density":
         recalled = recall(with_mediators_drawn(recalled.model, fit, names), fit)
-        drawn = {x.name for x in recalled.model.latents}.intersection(recalled.model.mediators)
+        drawn = {x.name for x in recalled.model.latents}.intersection(mediators.names)
         names += sorted(drawn.difference(names))
     model, outcomes = recalled.model, _outcomes_for(kind, recalled.model)
     _require_room(model, math.prod(lead), kind)
