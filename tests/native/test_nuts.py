@@ -10,9 +10,10 @@ import unibayes as ub
 from support.models import counts, schools, standard
 from support.numerics import assert_moments, build
 from unibayes import dist
-from unibayes.engine import Progress
-from unibayes_native.mcmc import bends, driver
+from unibayes.engine import Context, Progress
+from unibayes_native.mcmc import bends, driver, nuts
 from unibayes_native.mcmc.metric import Metric, fit_metric, principal_axes
+from unibayes_native.mcmc.plateaus import has_plateau
 
 pytestmark = pytest.mark.filterwarnings("ignore::unibayes.DiagnosisWarning")
 
@@ -144,6 +145,29 @@ def test_skewed_coordinates_among_normal_ones_have_no_bias():
     for name, law in (("half", stats.halfnorm(0, 2)), ("share", stats.beta(8, 0.8))):
         assert_moments(law.cdf(fit.posterior[name]), 0.5, 12**-0.5)
         assert_moments((fit.posterior[name] > law.ppf(0.99)).astype(float), 0.01)
+
+
+@pytest.mark.parametrize(("share", "loc", "scale"), [(0.02, 0, 10), (0.05, 8, 3)])
+@pytest.mark.parametrize("ray", [np.eye(9)[0], np.full(9, 1 / 3)])
+def test_a_rare_wide_tail_or_a_shoulder_beyond_a_normal_core_is_found(ray, share, loc, scale):
+    def model():
+        x = ub.latent("x", dist.Flat(), shape=9)
+        law = dist.Mixture([1 - share, share], dist.Normal([0, loc], [1, scale]))
+        ub.factor("f", law.log_prob(x @ ray) - ((x**2).sum() - (x @ ray) ** 2) / 2)
+
+    draws = nuts.run(build(model), ub.NUTS(chains=8, draws=2000), Context(seed=1))
+    beyond = share * (stats.norm.sf(5, loc, scale) + stats.norm.cdf(-5, loc, scale))
+    assert np.mean(abs(draws.values["x"] @ ray) > 5) == pytest.approx(beyond, rel=0.75)
+    assert draws.stats["step_size"].max() < 2
+
+
+def test_a_wide_normal_or_an_exponential_tail_is_no_plateau():
+    y = np.random.default_rng(1).normal(size=(100, 3))
+    for density in (
+        lambda y: (-(y**2).sum(1) / 20, -y / 10),
+        lambda y: (-abs(y).sum(1), -np.sign(y)),
+    ):
+        assert not has_plateau(density, y, density(y)[1])
 
 
 def test_target_accept_is_met():

@@ -10,11 +10,17 @@ residuals x + g of the scaled draws, which are 0 in every direction that is alre
 """
 
 import contextlib
+import functools
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
 
-from unibayes_native.mcmc.bends import bend, fit_bends, misfit, slopes
+from unibayes_native.mcmc.bends import bend, fit_bends, misfit, slopes, unbend
+from unibayes_native.mcmc.plateaus import has_plateau
+
+Program = Callable[[np.ndarray], np.ndarray]
+"""From rows of positions, to rows of the log density and its gradient."""
 
 _RIDGE = 1e-9
 _CLEAR_SAVING = 0.9  # Noise alone promises a little.
@@ -59,10 +65,17 @@ def full_fit_cost(count: int, size: int) -> float:
 
 
 @np.errstate(all="ignore")
-def fit_metric(points: np.ndarray, old: Metric, gradient_cost: float, budget: float) -> Metric:
+def fit_metric(
+    points: np.ndarray,
+    old: Metric,
+    gradient_cost: float,
+    budget: float,
+    program: Program | None = None,
+) -> Metric:
     """A metric for rows of a draw, its log density and its gradient, in about `budget` nanoseconds.
 
     With none it is diagonal. Any other buys bends, and a dense metric for a few coordinates.
+    Given the `program`, it has no stiffness if a plateau lies beyond the draws.
     """
     count, size = len(points), len(old.scale)
     if count < 3:
@@ -71,7 +84,8 @@ def fit_metric(points: np.ndarray, old: Metric, gradient_cost: float, budget: fl
     if budget and count >= _FEWEST_FOR_BENDS:
         bent, curves = fit_bends(points[:, :size], points[:, size + 1 :])
         shape, points = shape._replace(bent=bent, curves=curves), _bent(points, bent, curves)
-    points = points - points.sum(0) / count
+    centre = points.sum(0) / count
+    points = points - centre
     squares = np.einsum("ij,ij->j", points, points)
     scale = (squares[:size] / squares[size + 1 :]) ** 0.25
     # A gradient that never changed, as on a flat or linear stretch, says nothing of the scale.
@@ -89,7 +103,12 @@ def fit_metric(points: np.ndarray, old: Metric, gradient_cost: float, budget: fl
     # If it fails, the chain is on the move, so the old directions are stale.
     with contextlib.suppress(np.linalg.LinAlgError):
         metric = _stretched(metric, x, g, span, gradient_cost) if span else metric
-    return _slackened(metric, x, g)
+    y, force = _stretch(metric, x, -1), _stretch(metric, g)
+    if program and stiffness.any():
+        density = functools.partial(_density, program, metric, centre[:size])
+        if has_plateau(density, y, force):
+            return metric._replace(stiffness=np.zeros(size))
+    return _slackened(metric, y, force)
 
 
 def principal_axes(x: np.ndarray, g: np.ndarray, span: int) -> tuple[np.ndarray, np.ndarray]:
@@ -116,6 +135,22 @@ def _bent(points: np.ndarray, bent: np.ndarray, curves: np.ndarray) -> np.ndarra
     points[:, gradients] = slopes(curves.T, points[:, bent], points[:, gradients])[1]
     points[:, bent] = bend(curves.T, points[:, bent])
     return points
+
+
+def _stretch(metric: Metric, rows: np.ndarray, power: int = 1) -> np.ndarray:
+    return rows + rows @ metric.directions.T * (metric.stretch**power - 1) @ metric.directions
+
+
+def _density(
+    program: Program, metric: Metric, centre: np.ndarray, y: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """The log density and the force at rows of y."""
+    x, bent, curves = centre + metric.scale * _stretch(metric, y), metric.bent, metric.curves.T
+    x[:, bent] = unbend(curves, x[:, bent])
+    out = program(x)
+    log_density, g = out[:, 0], out[:, 1:]
+    slope, g[:, bent] = slopes(curves, x[:, bent], g[:, bent])
+    return log_density - np.log(slope).sum(1), _stretch(metric, metric.scale * g)
 
 
 def _affordable_span(count: int, old: Metric, budget: float) -> int:
@@ -145,10 +180,8 @@ def _stretched(
     return metric._replace(directions=directions[kept].copy("C"), stretch=np.sqrt(variances[kept]))
 
 
-def _slackened(metric: Metric, x: np.ndarray, g: np.ndarray) -> Metric:
+def _slackened(metric: Metric, y: np.ndarray, force: np.ndarray) -> Metric:
     """Lower the stiffness of the least normal coordinates, by as much in all as one could lose."""
-    u, stretch = metric.directions, metric.stretch
-    y, force = (a + a @ u.T * (s - 1) @ u for a, s in ((x, 1 / stretch), (g, stretch)))
     misfits = misfit(y.T, force.T)
     misfits[metric.bent] += 1
     worst = np.argsort(-misfits)[: min(np.sum(misfits > _HEAVY_MISFIT), _MOST_SLACKENED)]

@@ -132,13 +132,20 @@ class NutsChain(Chain):
         budget = _SHARE_FOR_FITTING * steps * self._step_cost() * (2 * self.tune - self.done)
         saving = (steps - _FEW_STEPS) * self._step_cost() * self.done  # By the next update.
         cost = full_fit_cost(len(points), len(self._metric.scale))
-        if self.done < self._updates[-1] and saving < 2 * cost:
+        is_last = self.done == self._updates[-1]
+        if not is_last and saving < 2 * cost:
             if len(self._metric.stretch) or len(self._metric.bent):
                 return
             budget = 0
         has_moved = np.append(True, points[1:, 0] != points[:-1, 0])
-        self._metric = fit_metric(points[has_moved], self._metric, self._program.work, budget)
+        work, program = self._program.work, self._evaluate if is_last else None
+        self._metric = fit_metric(points[has_moved], self._metric, work, budget, program)
         restart_average(self._step)
+
+    def _evaluate(self, positions: np.ndarray) -> np.ndarray:
+        x = np.tile(self._workspace.x[: self._program.input_size], (len(positions), 1))
+        x[:, : positions.shape[1]] = positions
+        return self._program(x)
 
     def _step_cost(self) -> float:
         return float(
