@@ -145,8 +145,14 @@ def test_squares_are_not_subtracted_if_that_loses_the_noise(noise, is_exact, mon
         mean = effect("u")[GROUP] + real("v", 200)[MANY]
         ub.observe("y", dist.Normal(mean, noise), Y[GROUP] + X[MANY])
 
-    record, _ = coordinates._fitted(build(model), Context(1))
-    assert (coordinates._EXACT_KEY in record) == is_exact
+    change = coordinates.choose_coordinates(build(model), Context(1)).change
+    assert bool(change.model.observed) != is_exact
+
+
+def test_another_back_end_gets_the_outcome_itself():
+    choice = coordinates.choose_coordinates(hierarchy("centred"), Context(1), keeps_outcomes=True)
+    assert choice.forms == {"u": "whitened"}
+    assert [x.name for x in choice.change.model.observed] == ["y"]
 
 
 @pytest.mark.filterwarnings("ignore::unibayes.DiagnosisWarning")

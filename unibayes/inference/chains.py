@@ -31,7 +31,7 @@ def run_chains(backend: Backend, model: Model, request: ChainRequest, context: C
     if isinstance(request, Gibbs) != is_mixed or getattr(request, "proposal", None):
         choice = Choice(Reparameterized.identity(model))
     else:
-        choice = choose_coordinates(model, context)
+        choice = choose_coordinates(model, context, keeps_outcomes=backend.name != "native")
     change = choice.change
     given = given_starts(model, context.init)
     context = with_starts_carried(change, request.chains, context, choice.visited)

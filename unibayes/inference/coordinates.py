@@ -68,14 +68,18 @@ class Choice(NamedTuple):
         }
 
 
-def choose_coordinates(model: Model, context: Context) -> Choice:
-    """The coordinates that a checkpoint was begun in, or else the best."""
+def choose_coordinates(model: Model, context: Context, *, keeps_outcomes: bool = False) -> Choice:
+    """The coordinates that a checkpoint was begun in, or else the best.
+
+    With `keeps_outcomes`, none is replaced by its marginal. So another back end still computes the
+    likelihood with its own code, and is a check on ours.
+    """
     checkpoint, as_written = context.checkpoint, Choice(Reparameterized.identity(model))
     if checkpoint is not None and (stored := checkpoint.origin) is not None:
         return _choice(model, stored) if _KEY in stored else as_written
     if len(model.latents) > _MOST_LATENTS:
         return as_written
-    record, draws = _fitted(model, context)
+    record, draws = _fitted(model, context, keeps_outcomes)
     choice = _choice(model, record, draws)
     if not choice.forms:
         return as_written
@@ -84,9 +88,9 @@ def choose_coordinates(model: Model, context: Context) -> Choice:
     return choice
 
 
-def _fitted(model: Model, context: Context) -> tuple[Record, Settings | None]:
+def _fitted(model: Model, context: Context, keeps_outcomes: bool) -> tuple[Record, Settings | None]:
     """The record, and the last pilot's draws if there was one."""
-    if exact := _exact(model):
+    if not keeps_outcomes and (exact := _exact(model)):
         size = count_elements(*map(exact.change.model.latent, exact.white))
         start = {_EXACT_KEY: np.array(size >= _FEWEST_SPARED)}
         if exact.rounding is None and not _needs_a_pilot(exact.change.model):
