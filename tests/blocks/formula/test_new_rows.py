@@ -49,6 +49,7 @@ def assert_rows_stand_alone(f, fit, kind="mean", data=DATA):
         "mi(x) * b + mi(z) + (1 | g)",
         "te(x, z, k=c(3, 2), by=b) + poly(w, n, degree=2)",
         "mo(n) * x + mo(a) + b:flag:z",
+        "mo(n) * b + mo(a, id=1) * x",
         ". - g",
     ],
 )
@@ -56,6 +57,16 @@ def assert_rows_stand_alone(f, fit, kind="mean", data=DATA):
 def test_every_term(side):
     f = ub.formula(f"y ~ {side}")
     assert_rows_stand_alone(f, prior_as_fit(f(DATA), draws=2))
+
+
+def test_a_monotonic_effect_knows_the_whole_numbers_within_its_range():
+    f = ub.formula("y ~ mo(n)")
+    fit = prior_as_fit(f(DATA[DATA.n != 1]))
+    low, between, high = means(f({"n": [0, 1, 3]}), fit)[0]
+    share = fit.posterior["mo(n)_share"].values[0, 0, 0]
+    assert (between - low) / (high - low) == pytest.approx(share)
+    with pytest.raises(ub.DataError, match=r"'n' is 4 in row 1.*from 0 to 3"):
+        means(f({"n": [3, 4]}), fit)
 
 
 @pytest.mark.parametrize(

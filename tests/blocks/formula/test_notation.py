@@ -130,6 +130,22 @@ def test_a_monotonic_effect_takes_each_levels_share_of_the_steps():
     np.testing.assert_allclose(linear_predictor(model, values), expected)
 
 
+@pytest.mark.parametrize("mo", ["mo(n)", "mo(n, id=1)"])
+def test_each_monotonic_coefficient_has_its_own_shares_unless_there_is_an_id(mo):
+    data = DATA.assign(n=np.random.default_rng(0).choice([2, 3, 6], len(DATA)))
+    model = ub.formula(f"y ~ {mo} * (a + z)")(data)
+    values = at_random(model)
+
+    def rise(term, cell=()):
+        shares = values[f"{mo}_share"] if "id" in mo else values[f"{term}_share"][cell]
+        return values[term][cell] * 4 * np.r_[0, shares.cumsum()][data.n - 2]  # 4 and 5 count too.
+
+    expected = values["Intercept"] + rise(mo) + data.z * (values["z"] + rise(f"{mo}:z"))
+    for cell, level in enumerate(["a1", "a2"]):
+        expected += (data.a == level) * (values["a"][cell] + rise(f"{mo}:a", cell))
+    np.testing.assert_allclose(linear_predictor(model, values), expected)
+
+
 def test_natural_splines_are_the_cubic_ones_with_straight_ends():
     from scipy.linalg import null_space
 

@@ -58,6 +58,6 @@ def test_a_monotonic_effect_finds_unequal_steps():
     dose, shares = rng.choice([0, 1, 5, 20], 200), np.array([0.6, 0.1, 0.3])
     rises = np.r_[0, shares.cumsum()][np.searchsorted([0, 1, 5, 20], dose)]
     data = {"dose": dose, "y": rng.normal(2 - 6 * rises, 0.5)}
-    fit = ub.infer(ub.formula("y ~ mo(dose)")(data), seed=1)
-    found = ub.summary(fit, ["Intercept", "mo(dose)", "mo(dose)_share"])
+    fit = ub.infer(ub.formula("y ~ mo(C(dose))")(data), seed=1)
+    found = ub.summary(fit, ["Intercept", "mo(C(dose))", "mo(C(dose))_share"])
     assert ((found["mean"] - [2, -2, *shares]).abs() < 3.5 * found.sd).all()

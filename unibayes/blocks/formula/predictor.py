@@ -11,7 +11,7 @@ from unibayes.blocks.formula.design import code
 from unibayes.blocks.formula.evaluation import evaluate
 from unibayes.blocks.formula.fixed_effects import Units, fixed_effects
 from unibayes.blocks.formula.missing_predictors import impute
-from unibayes.blocks.formula.monotonic import declare_steps
+from unibayes.blocks.formula.monotonic import count_steps, with_shares
 from unibayes.blocks.formula.parsing import Terms, Varying
 from unibayes.blocks.formula.scope import Factor, Scope, storable
 from unibayes.blocks.formula.variable import TENSORS, Term, Variable, name_of_term
@@ -68,9 +68,9 @@ def predictor(
     """
     fixed = _with_straight_parts(terms, scope)
     given = [x.group for x in terms.varying if groups[name_of_term(x.group)] == "given"]
-    declare_steps(fixed, scope)
+    count_steps(fixed, scope)
     impute(fixed, given, scope)
-    coded = code(fixed, scope, full_rank=True)
+    coded = with_shares(code(fixed, scope, full_rank=True), scope, prefix)
     value, level = fixed_effects(coded, scope, prefix, units, hides_intercept=hides_intercept)
     for smooth in terms.smooths:
         value = value + _smooth(smooth, scope, prefix, units, has_intercept=() in fixed)
