@@ -54,6 +54,19 @@ def test_with_no_home_the_temporary_folder_serves(folder, monkeypatch):
     assert code_cache.load("loop.o") == b"new"
 
 
+def test_a_full_disk_leaves_the_old_file_and_no_other(folder):
+    import resource
+
+    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (100, limits[1]))
+    try:
+        code_cache.store("loop.o", bytes(200))
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+    assert code_cache.load("loop.o") == b"code"
+    assert [path.name for path in folder.parent.glob("*/*")] == ["loop.o"]
+
+
 def total(x):
     return len(x)
 

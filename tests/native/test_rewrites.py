@@ -50,6 +50,15 @@ def test_only_nested_effects_share_a_gather(emitted, school, gathers, order):
     assert count(emitted(predictor, (45,), (41,), ()), "take") == gathers
 
 
+def test_nested_effects_are_added_after_an_origin_is_taken_from_data(emitted):
+    times = 1e15 + np.arange(ROWS)
+    emitted(lambda t, a, b: m.sin(times - (t + 1e15) + a[ROOM] + b[ROOM // 5]), (), (40,), (8,))
+
+
+def test_a_whole_row_of_a_matrix_is_no_gather_by_rows(emitted):
+    emitted(lambda x: m.softplus(x[np.array([1])][0]) - m.exp(x[np.array(2)]), (3, ROWS))
+
+
 @pytest.mark.parametrize("is_each_row_once", [True, False])
 def test_censored_rows_are_computed_from_their_own_data(emitted, is_each_row_once):
     order = RNG.permutation(ROWS)

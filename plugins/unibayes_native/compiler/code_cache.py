@@ -33,10 +33,19 @@ def store(name: str, code: bytes, key: bytes = b"") -> None:
         with contextlib.suppress(OSError):
             folder.mkdir(0o700, parents=True, exist_ok=True)
             if _is_safe_folder(folder):
-                with tempfile.NamedTemporaryFile(dir=folder, delete=False) as file:
-                    file.write(_checksum(name, key, code) + code)
-                Path(file.name).replace(folder / name)
+                _write_whole(folder / name, _checksum(name, key, code) + code)
                 return
+
+
+def _write_whole(path: Path, contents: bytes) -> None:
+    """No reader sees a part of the file, and a full disk leaves none behind."""
+    descriptor, draft = tempfile.mkstemp(dir=path.parent)
+    try:
+        with os.fdopen(descriptor, "wb") as file:
+            file.write(contents)
+        Path(draft).replace(path)
+    finally:
+        Path(draft).unlink(missing_ok=True)
 
 
 def recall(key: bytes) -> bytes | None:

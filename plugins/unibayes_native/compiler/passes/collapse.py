@@ -46,7 +46,7 @@ def row_data(leaf: Expr) -> Expr | None:
     """The constant that a leaf varies by, with a row for each of its own: itself, the codes of a
     gather, or the matrix of a product.
     """
-    if leaf.op == "take":
+    if leaf.op == "take" and leaf.args[1].ndim:
         leaf = leaf.args[1]
     elif leaf.op == "reshape" and leaf.args[0].op == "matmul" and leaf.args[0].shape[1:] == (1,):
         leaf = leaf.args[0].args[0]

@@ -45,7 +45,8 @@ def nested_effects(node: Expr, ranges: graph.Ranges) -> Expr | None:
             parents[i] = j
             if 2 * len(table) <= len(node) and np.array_equal(parents[i], j):
                 table += graph.take(coarse.args[0], graph.constant(parents))
-                return sum(terms[:k] + terms[k + 1 :], graph.take(table, index))
+                # It comes last, since the others may cancel, as a time and its origin do.
+                return sum(terms[:k] + terms[k + 1 :]) + graph.take(table, index)
     return None
 
 
