@@ -203,3 +203,14 @@ def test_groups_that_differ_only_by_chance_end_at_the_pooled_model(model, option
 def test_refusals(model, options, words):
     with pytest.raises(ub.UnibayesError, match=words):
         empirical(model, **options)
+
+
+@pytest.mark.long
+def test_the_check_is_not_swayed_by_its_own_noise_where_the_data_fix_the_effects():
+    """Laplace's method is all but exact for large counts, and the plain scores are then wild."""
+    rng, (g, h) = np.random.default_rng(0), np.divmod(np.arange(72), 6)
+    y = rng.poisson(np.exp(6 + rng.normal(size=12)[g] + rng.normal(0, 0.5, 6)[h]))
+    model = ub.formula("y ~ 1 + (1 | g) + (1 | h)", "poisson")({"y": y, "g": g, "h": h})
+    attrs = ub.infer(model, "empirical_bayes", seed=1).posterior.attrs
+    assert attrs["corrections"] == 0
+    assert attrs["laplace_error"] < 0.15

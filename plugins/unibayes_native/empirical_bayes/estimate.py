@@ -16,10 +16,11 @@ from unibayes.algorithms.likelihood.marginal import integrate_effects
 from unibayes.algorithms.likelihood.mixed_model import Maximum
 from unibayes.algorithms.optimize.multistart import Search, search
 from unibayes.algorithms.optimize.point_estimates import standard_errors
-from unibayes.engine import NUTS, Context, Draws
+from unibayes.engine import NUTS, REGISTRY, Context, Draws
 from unibayes.engine.requests import EmpiricalBayes
 from unibayes.engine.requests.optimization import RESTARTS
 from unibayes.errors import InferenceError, ModelError, UnsupportedError
+from unibayes.inference.chains import run_chains
 from unibayes.language import Latent, Model
 from unibayes.numerics.convergence import convergence
 from unibayes.passes.conjugacy.elements import used_by
@@ -32,7 +33,6 @@ from unibayes.results import Problem
 from unibayes.results.diagnosis import LEAST_ESS, MOST_R_HAT
 from unibayes_native.empirical_bayes.boundary import Wall
 from unibayes_native.empirical_bayes.correction import Gap, corrected
-from unibayes_native.mcmc import nuts
 from unibayes_native.target import target_of
 
 _CHAINS = 4
@@ -52,6 +52,8 @@ def run(model: Model, request: EmpiricalBayes, context: Context) -> Draws:
     integration, starting = dict.fromkeys(names, "exact"), _starting(model, context, chosen)
     if integral.mixed:
         best = integral.mixed.maximize(None, request.nodes, starting)
+        if best.missed:  # The draws that would correct it may keep to one mode too.
+            best.require_accurate()
         found, problems = best.search, best.problems
         integration |= dict.fromkeys(rest, best.integration)
     else:
@@ -153,13 +155,14 @@ def _normal_draws(best: Maximum, count: int, rng: np.random.Generator) -> Values
 
 
 def _sampled(model: Model, count: int, context: Context) -> tuple[Values, list[Problem]]:
-    """Draws of every latent by NUTS, with the chains end to end."""
-    chains = nuts.run(model, NUTS(draws=max(count, _LEAST_DRAWS), chains=_CHAINS), context)
+    """Draws of every latent by the default fit, with the chains end to end."""
+    request = NUTS(draws=max(count, _LEAST_DRAWS), chains=_CHAINS)
+    chains = run_chains(REGISTRY.get("native"), model, request, context)
     if chains.interrupted:
         raise KeyboardInterrupt
     names = [latent.name for latent in model.latents]
     drawn = {name: np.concatenate(chains.values[name]) for name in names}
-    return drawn, list(_sampling_problems(chains, names))
+    return drawn, [*chains.problems, *_sampling_problems(chains, names)]
 
 
 def _sampling_problems(chains: Draws, names: list[str]) -> Iterator[Problem]:
@@ -182,7 +185,8 @@ def _checked(
     if best.search.faults:
         return best.search, drawn, doubts, {}
     gap, corrections = Gap.of(best, drawn), 0
-    while may_correct and gap.sure_shifts.max() > _SHIFT_SOUGHT:
+    is_settled = may_correct and best.integration == "quadrature" and not best.problems
+    while may_correct and not is_settled and gap.sure_shifts.max() > _SHIFT_SOUGHT:
         better = corrected(best, gap)
         if better.search.faults or corrections == _MOST_CORRECTIONS:
             if gap.sure_shifts.max() < _MOST_SHIFT:
@@ -192,7 +196,7 @@ def _checked(
         best, corrections = better, corrections + 1
         drawn, doubts = sampled(best.search)
         gap = Gap.of(best, drawn)
-    if gap.sure_shifts.max() > _MOST_SHIFT:
+    if not is_settled and gap.sure_shifts.max() > _MOST_SHIFT:
         doubts.append(_poor_approximation(best, gap))
     checks = {
         "objective": float(best.objective.value(best.search.best.x[None])[0]),
