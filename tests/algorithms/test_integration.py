@@ -225,3 +225,10 @@ def test_a_mode_that_no_draw_came_near_is_refused(far):
 
     with pytest.raises(ub.InferenceError, match="far from every draw"):
         ub.integrate(lambda x: x, log_density=two_modes, proposal=dist.Normal(0, 1.5), seed=1)
+
+
+@pytest.mark.parametrize(("draws", "loc", "scale"), [(100, 0, 1), (1000, 0.7, 1), (1000, 0, 1.15)])
+def test_a_tail_past_the_farthest_of_a_few_draws_is_no_missed_mode(draws, loc, scale):
+    call = {"log_density": dist.Normal(loc, scale).log_prob, "proposal": dist.Normal(0, 1)}
+    found = [ub.integrate(lambda x: x, **call, draws=draws, seed=seed) for seed in range(30)]
+    assert abs(np.mean([x.value for x in found]) - loc) < 4 * found[0].se / np.sqrt(30)

@@ -22,6 +22,7 @@ _EDGE = 2.0**-53
 _MOST_PROBES = 50_000
 _MOST_UNREACHED = 1e-4
 _MOST_UNDRAWN = 1e-3
+_UNHEARD_OF = 100.0  # Times the largest weight that was drawn.
 
 
 @dataclass(frozen=True)
@@ -143,7 +144,10 @@ class Measure:
             )
 
     def require_drawn(self, x: np.ndarray, rng: np.random.Generator) -> None:
-        """Refuse a source that drew nothing near some of the mass, such as another mode's."""
+        """Refuse a source that drew nothing near some of the mass, such as another mode's.
+
+        Some mass always lies past the farthest draw. It counts only if its weights are unheard of.
+        """
         share, point = self._mass_below(_totals(self.source.log_prob(x)).min() - 1, x, rng)
         if share > _MOST_UNDRAWN:
             raise InferenceError(
@@ -179,8 +183,9 @@ class Measure:
         except ModelError:  # It is not defined out there.
             return 0.0, None
         log_ratios = log_f - _totals(self.source.log_prob(x[rows][has_left]))
-        log_ratios[~(log_ratios < np.inf)] = -np.inf
-        share = has_left.mean() * np.exp(log_mean(log_ratios) - log_mean(self.log_weights(x)))
+        drawn, there = self.log_weights(x), log_f - _totals(self.source.log_prob(moved[has_left]))
+        log_ratios[~((log_ratios < np.inf) & (there > drawn.max() + np.log(_UNHEARD_OF)))] = -np.inf
+        share = has_left.mean() * np.exp(log_mean(log_ratios) - log_mean(drawn))
         return float(share), moved[has_left][log_ratios.argmax()]
 
 
