@@ -124,6 +124,7 @@ def test_factors_of_different_data_are_refused(a, b):
         (counted(3, 10), counted(3, 10, a=5)),
         (closed_over(Y), as_a_factor(Y)),
         (reduced(7, 3), reduced(7, 3)),
+        (reduced(7, 3), ub.model(lambda: ub.factor("y", 10 * np.log(0.5), likelihood=True))()),
         (ub.fix(reduced(7, 3), p=0.5), reduced(7, 3)),
         (ub.fix(counted(3, 10), p=0.5), counted(3, 10)),
     ],

@@ -30,6 +30,8 @@ class FactorData:
     """The single numbers in its factors."""
     formula: tuple[str, ...]
     """The operations of its factors, without the numbers."""
+    is_one_number: bool
+    """Whether they were worked out outside it, as for a point null. No data can then be seen."""
 
     @classmethod
     def of(cls, model: Model) -> Self:
@@ -43,7 +45,10 @@ class FactorData:
         single |= {x.name: x.value.detail.array.item() for x in model.data if x.value.size == 1}
         literals = (x.detail.array.item() for x in nodes if x.op == "constant" and x.size == 1)
         formula = tuple(x.op for x in nodes)
-        return cls((given or read) | observed, read, single, frozenset(literals), formula)
+        is_one_number = bool(nodes) and all(x.is_known and x.size == 1 for x in nodes)
+        is_one_number &= not model.data and not observed
+        columns = (given or read) | observed
+        return cls(columns, read, single, frozenset(literals), formula, is_one_number)
 
     def holds(self, other: Self) -> bool:
         return other.columns <= self.columns | self.derived
@@ -56,6 +61,8 @@ def difference(a: FactorData, b: FactorData) -> str | None:
     for name in shared:
         if a.numbers[name] != b.numbers[name]:
             return f"{name!r} is {a.numbers[name]:g} in one and {b.numbers[name]:g} in the other"
+    if a.is_one_number or b.is_one_number:
+        return None
     if any(a.numbers[name] in a.literals | b.literals for name in shared):
         return None
     if bool(a.columns) != bool(b.columns):
