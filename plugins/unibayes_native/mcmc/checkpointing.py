@@ -15,7 +15,7 @@ _MOST_SHARE_OF_TIME = 0.1
 _TOLERANCE = 1e-9
 _SLACK_IN_LOG_DENSITY = 1e-4
 _FRESH_DRAWS, _FEWEST_COMPARED = 1000, 50
-_MOST_SURPRISE = 12.0
+_MOST_SURPRISE = 20.0  # In bits.
 _SLICE_NANOSECONDS = 2e7
 _OTHER_MODEL = "the model's density, or the proposal's, is not what it was"
 
@@ -93,9 +93,11 @@ def _goes_further(fresh: list[np.ndarray], stored: list[np.ndarray]) -> bool:
     new, old = (np.moveaxis(np.stack([x[:length] for x in c]), -1, 0) for c in (fresh, stored))
     low, high = old.min((1, 2), keepdims=True), old.max((1, 2), keepdims=True)
     shares = ((new < low) | (new > high)).mean((1, 2))
-    # Of n independent draws, the chance that the range leaves out a share s is about exp(-n s).
-    sizes = np.fmin(ess(split(old)), ess(split(new)))
-    return bool((shares * sizes > _MOST_SURPRISE + np.log(len(shares))).any())
+    # Antithetic chains have more effective draws for a mean than for a tail.
+    tails = [np.abs(x - np.median(x, (1, 2), keepdims=True)) for x in (old, new)]
+    sizes = np.fmin.reduce([ess(split(x)) for x in (old, new, *tails)])
+    # Of two like samples, the chance that k of one lie past all of the other is about 2 ** -k.
+    return bool((shares * sizes > _MOST_SURPRISE + np.log2(len(shares))).any())
 
 
 def _signature(target: Target, starts: np.ndarray, chains: Sequence[Chain]) -> np.ndarray:

@@ -23,6 +23,7 @@ from unibayes_native.weighted.proposals import Fitted, Given, Proposal
 _PROPOSED, _KEPT = 4000, 1000
 _MOST_COORDINATES_TO_FIT = 100
 _MOST_MISSED = 0.02
+_ROUNDING = 1e-6  # Where the ratio is level, it may be that much over an exact bound.
 _STREAM = 3
 
 
@@ -35,7 +36,7 @@ class PriorProbes(NamedTuple):
 
     def require_covered(self, proposal: Proposal, reach: float, log_found: float) -> None:
         """Refuse a run that missed some, given the largest log ratio it met and its evidence."""
-        if not (is_beyond := self.log_ratios > reach).any():
+        if not (is_beyond := self.log_ratios > reach + _ROUNDING).any():
             return
         log_missed = self.log_evidence + math.log(is_beyond.mean())
         if (share := special.expit(log_missed - log_found)) > _MOST_MISSED:
