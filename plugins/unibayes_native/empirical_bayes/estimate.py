@@ -162,7 +162,7 @@ def _sampled(model: Model, count: int, context: Context) -> tuple[Values, list[P
         raise KeyboardInterrupt
     names = [latent.name for latent in model.latents]
     drawn = {name: np.concatenate(chains.values[name]) for name in names}
-    return drawn, [*chains.problems, *_sampling_problems(chains, names)]
+    return drawn, [*(Problem(*x) for x in chains.problems), *_sampling_problems(chains, names)]
 
 
 def _sampling_problems(chains: Draws, names: list[str]) -> Iterator[Problem]:
