@@ -11,6 +11,7 @@ from support.models import counts, schools, standard
 from support.numerics import assert_moments, build
 from unibayes import dist
 from unibayes.engine import Context, Progress
+from unibayes.numerics.convergence import by_element, convergence
 from unibayes_native.mcmc import bends, driver, nuts
 from unibayes_native.mcmc.metric import Metric, fit_metric, principal_axes
 from unibayes_native.mcmc.plateaus import has_plateau
@@ -59,6 +60,18 @@ def test_the_warm_up_finds_strong_correlations_and_keeps_them(size):
     fit = ub.infer(build(lambda: ub.latent("x", dist.MvNormal(5, cov))), seed=1)
     assert fit.sample_stats["n_steps"].mean() < 10
     assert_moments(fit.posterior["x"], 5, np.sqrt(np.diag(cov)))
+
+
+def test_a_few_wide_directions_among_many_are_found_though_steps_are_cheap():
+    wide = np.linalg.qr(np.random.default_rng(0).normal(size=(600, 3)))[0]
+
+    def model():
+        x = ub.latent("x", dist.Flat(), shape=600)
+        ub.factor("f", ((1 - 30.0**-2) * ((x @ wide) ** 2).sum() - (x**2).sum()) / 2)
+
+    along = nuts.run(build(model), ub.NUTS(chains=2), Context(seed=1)).values["x"] @ wide
+    assert convergence(by_element(along)).ess_bulk.min() > 200
+    assert_moments(along, 0, 30)
 
 
 def test_the_dense_metric_is_exact_for_a_normal():

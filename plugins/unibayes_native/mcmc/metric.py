@@ -26,8 +26,9 @@ _RIDGE = 1e-9
 _CLEAR_SAVING = 0.9  # Noise alone promises a little.
 _FEWEST_FOR_DIRECTIONS, _FEWEST_FOR_BENDS = 12, 40
 _ALWAYS_AFFORDABLE = 16  # Directions. Fewer cost no more than Python's own overhead.
-_DIRECTIONS_PER_MISFIT = 4
+_FEWEST_SOUGHT, _DIRECTIONS_PER_MISFIT = 8, 4
 _NEGLIGIBLE_MISFIT, _UNSEEN_MISFIT = 0.05, 0.3
+_MOSTLY_RIGHT = 1.0  # A mean squared residual.
 _HEAVY_MISFIT, _MOST_SLACKENED = 0.02, 4
 _STILL_CLIMBING = 3.0  # Times the spread of the log density under a normal.
 
@@ -119,10 +120,10 @@ def principal_axes(x: np.ndarray, g: np.ndarray, span: int) -> tuple[np.ndarray,
     """
     held, basis = len(x) // 3, np.eye(span)
     if span < x.shape[1]:
-        basis = _main_subspace(x[held:] + g[held:], span)
+        basis = _subspace_to_search(x[held:], g[held:], span)
         x, g = x @ basis, g @ basis
     centred = (a[held:] - a[held:].mean(0) for a in (x, g))
-    covariances = (a.T @ a / len(a) + _RIDGE * np.eye(span) for a in centred)
+    covariances = (a.T @ a / len(a) + _RIDGE * np.eye(x.shape[1]) for a in centred)
     axes = np.linalg.eigh(_solve_metric(*covariances))[1]
     spread_x, spread_g = ((a[:held] @ axes).var(0) + _RIDGE for a in (x, g))
     return (basis @ axes).T, np.sqrt(spread_x / spread_g)
@@ -154,15 +155,14 @@ def _density(
 
 
 def _affordable_span(count: int, old: Metric, budget: float) -> int:
-    """How many directions can be sought, or 0 if too few to be of use."""
+    """How many directions can be sought."""
     size, rank = len(old.scale), len(old.stretch)
     if size < 2 or count < _FEWEST_FOR_DIRECTIONS or not (budget or rank):
         return 0
     affordable = min(int((max(budget - 2e5, 0) / 3) ** (1 / 3)), int(budget / (count * size)))
     # A run that is cheap only thanks to its directions must be able to find them again.
-    needed = 4 * rank + 8 * bool(rank)
-    span = min(size, count, max(affordable, needed, size * (size <= _ALWAYS_AFFORDABLE)))
-    return span if span >= min(size, 8) else 0
+    needed = 4 * rank + _FEWEST_SOUGHT
+    return min(size, count, max(affordable, needed, size * (size <= _ALWAYS_AFFORDABLE)))
 
 
 def _stretched(
@@ -195,6 +195,17 @@ def _solve_metric(cx: np.ndarray, cg: np.ndarray) -> np.ndarray:
     values, vectors = np.linalg.eigh(factor.T @ cx @ factor)
     root = np.linalg.solve(factor.T, vectors * np.maximum(values, _RIDGE**2) ** 0.25)
     return root @ root.T
+
+
+def _subspace_to_search(x: np.ndarray, g: np.ndarray, span: int) -> np.ndarray:
+    """The residuals single out what is wrong only if most directions are right.
+
+    Else the draws show the wide directions more clearly, and the gradients the narrow ones.
+    """
+    residuals = x + g
+    if np.vdot(residuals, residuals) < _MOSTLY_RIGHT * x.size:
+        return _main_subspace(residuals, span)
+    return np.linalg.qr(np.hstack([_main_subspace(a - a.mean(0), span // 2) for a in (x, g)]))[0]
 
 
 def _main_subspace(a: np.ndarray, span: int) -> np.ndarray:

@@ -19,6 +19,7 @@ _WINDOWS = (100, 2000)
 _ELEMENTS_IN_A_WINDOW = 2**24
 _SHARE_FOR_FITTING = 0.015
 _FEW_STEPS = 2.5  # A better metric is unlikely to save these.
+_FEW_COORDINATES, _MOST_SLOWNESS = 16, 16
 _STEPS = STATISTICS.index("n_steps")
 # Until the metric is any good, deep trees buy little: (share of the warm-up, greatest depth).
 _EARLY_DEPTHS = ((0.1, 5), (0.2, 7))
@@ -127,11 +128,12 @@ class NutsChain(Chain):
     def _refit_metric(self) -> None:
         points = np.concatenate(self._window)
         self._window = [points[:0].copy()]
-        steps = self._stats[self.done // 2 : self.done, _STEPS].mean()
+        size = len(self._metric.scale)
+        steps = self._stats[self.done // 2 : self.done, _STEPS].mean() * _slowness(points[:, :size])
         # Not by `draws`, so that a longer run begins as a shorter one does.
         budget = _SHARE_FOR_FITTING * steps * self._step_cost() * (2 * self.tune - self.done)
         saving = (steps - _FEW_STEPS) * self._step_cost() * self.done  # By the next update.
-        cost = full_fit_cost(len(points), len(self._metric.scale))
+        cost = full_fit_cost(len(points), size)
         is_last = self.done == self._updates[-1]
         if not is_last and saving < 2 * cost:
             if len(self._metric.stretch) or len(self._metric.bent):
@@ -151,3 +153,17 @@ class NutsChain(Chain):
         return float(
             step_cost(self._program.work, len(self._metric.scale), len(self._metric.stretch))
         )
+
+
+@np.errstate(all="ignore")
+def _slowness(x: np.ndarray) -> float:
+    """How many draws the slowest coordinate takes to forget: 1 / (1 - its autocorrelation).
+
+    Among many coordinates, trajectories turn before they cross the few directions that are too
+    wide. So those cost draws, and not steps.
+    """
+    if x.shape[1] <= _FEW_COORDINATES:
+        return 1.0
+    jumps = np.diff(x, axis=0)
+    times = 2 * len(jumps) * x.var(0) / np.einsum("ij,ij->j", jumps, jumps)
+    return min(np.fmax.reduce(times, initial=1.0), _MOST_SLOWNESS)
