@@ -94,6 +94,20 @@ def test_offsets_are_added_up_outside_the_loop(emitted, first, second):
     assert count(nodes, "add") + count(nodes, "subtract") == 1
 
 
+def test_a_difference_of_equals_does_not_swamp_other_slopes():
+    """As in a hurdle model, where the chance of a count above 0 is tiny."""
+
+    def terms(r, b):
+        shared, huge = m.sin(r), m.exp(40 + X @ b)
+        return m.sin(shared * COUNTS) + (m.sin(r + 0) - m.sin(r + 0)) * huge + m.sin(r) * X[:, 0]
+
+    x, b = graph.variable("x"), graph.variable("b", (3,))
+    (short,) = summarize([x, b], [terms(x, b).sum()])
+    found = Program([x, b], graph.gradient(short, [x]))(np.full(4, 0.5))
+    expected = np.cos(0.5) * np.sum(COUNTS * np.cos(np.sin(0.5) * COUNTS) + X[:, 0])
+    assert found == pytest.approx(expected)
+
+
 def test_an_offset_is_taken_from_data_before_another_is():
     a, b = graph.variable("a"), graph.variable("b")
     times = 1e15 + np.arange(20.0)

@@ -37,6 +37,8 @@ def simplify_sum(node: Expr, ranges: graph.Ranges) -> Expr | None:
         return b - a.args[0] if a.op == "negative" else None
     if literal(a) == 0:
         return -b
+    if a is b and ranges.is_finite(a):  # Its two slopes could be huge, and swamp any others.
+        return filled(0, node.shape)
     return apply("sigmoid", -b.args[0]) if literal(a) == 1 and b.op == "sigmoid" else None
 
 
