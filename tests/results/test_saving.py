@@ -34,6 +34,15 @@ def test_a_save_that_fails_leaves_the_old_file(fit, error, tmp_path, monkeypatch
 
 
 @pytest.mark.skipif(os.name == "nt", reason="Windows cannot replace an open file")
+def test_each_load_gives_what_the_file_held_at_the_time(fit, tmp_path):
+    path, fits, loaded = tmp_path / "fit.nc", [fit, ub.infer(counts(), seed=2), fit], []
+    for one in fits:
+        save(one, path)
+        loaded.append(az.from_netcdf(path))
+    for found, expected in zip(loaded, fits, strict=True):
+        np.testing.assert_array_equal(found.posterior["lam"], expected.posterior["lam"])
+
+
 def test_a_result_is_saved_over_the_file_that_it_is_read_from(fit, tmp_path):
     save(fit, path := tmp_path / "fit.nc")
     path.chmod(0o640)

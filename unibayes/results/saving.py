@@ -1,9 +1,11 @@
 """Save a result so that a failure leaves the file that was there."""
 
+import gc
 import os
 import secrets
 import shutil
 from pathlib import Path
+from typing import Any
 
 from unibayes.errors import ModelError
 from unibayes.results.arviz_api import Fit, write_netcdf
@@ -45,3 +47,26 @@ def save(fit: Fit, path: str | os.PathLike[str]) -> None:
         partial.replace(target)
     finally:
         partial.unlink(missing_ok=True)
+    _set_readers_apart(target)
+
+
+def _set_readers_apart(path: Path) -> None:
+    """Leave the replaced file to the results that were loaded from it, and to no later one.
+
+    Newer versions of xarray share an open file by its path, and have no public way to stop.
+    """
+    from xarray.backends.file_manager import FILE_CACHE, CachingFileManager
+
+    if not FILE_CACHE:
+        return
+    readers: list[Any] = [x for x in gc.get_objects() if type(x) is CachingFileManager]
+    token = secrets.token_hex()
+    for reader in readers:
+        is_shared = getattr(reader, "_manager_id", None) == "shared"
+        if is_shared and Path(reader._args[0]).resolve() == path:
+            reader._leave()
+            shared, reader._manager_id = reader._key, token
+            reader._key = reader._make_key()
+            reader._join()
+            if shared in FILE_CACHE:
+                FILE_CACHE[reader._key] = FILE_CACHE.pop(shared)
