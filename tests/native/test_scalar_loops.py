@@ -73,7 +73,7 @@ def random_recurrence(rng, w, length):
 @pytest.mark.parametrize("seed", range(12))
 def test_random_recurrences(seed):
     rng, w = np.random.default_rng(seed), graph.variable("w", (3,))
-    values, point = random_recurrence(rng, w, 90), {w: rng.normal(size=3)}
+    values, point = random_recurrence(rng, w, 90 + seed % 2 * 60), {w: rng.normal(size=3)}
 
     def with_gradient(values):
         return [*values, *graph.gradient(sum(m.sin(x / 9).sum() for x in values), [w])]

@@ -11,7 +11,7 @@ from unibayes.dist.autocorrelations import predictors, to_partials
 from unibayes.dist.base import Rule, parameter
 from unibayes.dist.markov import Step, has_gaps
 from unibayes.dist.real import Normal
-from unibayes.dist.series.kalman import normal_left_out
+from unibayes.dist.series.kalman import StateSpace, normal_left_out
 from unibayes.dist.series.linear import LinearSeries
 from unibayes.dist.series.named import starting_with
 from unibayes.dist.supports import POSITIVE, REAL, StationaryCoefficients, Vectors
@@ -153,6 +153,11 @@ class ARMA(LinearSeries):
 
     def _centre(self) -> Expr:
         return self._by_step(self.loc)
+
+    def _state_space(self, is_seen: Value = 1.0) -> StateSpace:
+        """With no noise at all, the covariance would decay into denormals, which are slow."""
+        slight = graph.apply("detach", 1e-40 * self._by_step(self.scale) ** 2)
+        return super()._state_space(is_seen)._replace(variance=slight)
 
     def _system(self) -> tuple[Expr, Expr, Expr, Expr]:
         """The state is the lags of an autoregression, and x is a moving sum of those."""

@@ -221,27 +221,25 @@ def _scaled_forward(first: Expr, transitions: Expr, own: Expr) -> tuple[Expr, Ex
     own = m.where(is_first, own + (first + math.log(count)), own)
     shift = graph.apply("detach", own.max(2))
 
-    # Any scale gives the same terms. So it needs no derivative, and may come two steps late, when
-    # its division is done.
+    # Any scale gives the same terms, so it needs no derivative.
     def step(carries: Exprs, rows: Exprs) -> tuple[Exprs, Exprs]:
-        chances, scale, next_scale = carries
-        joint = chances * (rows[0] * scale[:, None])
-        total, mass = joint.sum(1), chances.sum(1) * scale
-        following = (joint[..., None] * transitions).sum(1)
-        later = graph.apply("detach", 1 / (total * next_scale))
-        return [following, next_scale, later], [total, mass, joint]
+        joint = carries[0] * rows[0]
+        total = joint.sum(1, keepdims=True)
+        following = (joint[..., None] * transitions).sum(1) * graph.apply("detach", 1 / total)
+        return [following], [total, carries[0].sum(1), joint]
 
-    likelihoods, ones = m.exp(own - shift[..., None]), filled(1.0, (groups,))
-    start = [filled(1.0, first.shape) / count, ones, ones]
-    _, (totals, masses, joints) = graph.scan(step, start, [likelihoods], len(own))
-    joints = joints / totals[..., None]
+    likelihoods, start = m.exp(own - shift[..., None]), filled(1.0, first.shape) / count
+    _, (totals, masses, joints) = graph.scan(step, [start], [likelihoods], len(own))
+    joints = joints / totals
     onward = joints[:-1, ..., None] * transitions * likelihoods[1:, :, None]
     # A group's first step must draw the last state of the group before it.
     starts = (
         joints[:1, :, None] * graph.concatenate([joints[-1, -1:], joints[-1, :-1]], 0)[..., None]
     )
     weights = graph.moveaxis(graph.concatenate([starts, onward], 0), 0, 1)
-    return (m.log(totals) - m.log(masses) + shift).T.ravel(), weights.reshape(-1, count, count)
+    return (m.log(totals[..., 0]) - m.log(masses) + shift).T.ravel(), weights.reshape(
+        -1, count, count
+    )
 
 
 def _log_forward(table: Expr, combine: Callable[..., Expr]) -> tuple[Expr, Expr]:

@@ -1,20 +1,19 @@
 """Emit a whole graph, step by step."""
 
-import math
-import operator
 from collections.abc import Callable, Mapping, Sequence
-from functools import partial, reduce
+from functools import partial
 
-from unibayes import graph
 from unibayes.graph import Expr
 from unibayes_native.compiler.codegen import matrices
 from unibayes_native.compiler.codegen.frame import Frame, Place
-from unibayes_native.compiler.codegen.ir import INT, POINTER, REAL, Function, Module, Slot, Value
+from unibayes_native.compiler.codegen.ir import INT, POINTER, Function, Module, Slot, Value
 from unibayes_native.compiler.codegen.kernels import emit_kernel
 from unibayes_native.compiler.codegen.memory import Layout, Memory, View
 from unibayes_native.compiler.codegen.nests import copy
 from unibayes_native.compiler.codegen.operations import as_real, compute
-from unibayes_native.compiler.passes.recurrences import can_settle, is_linear
+from unibayes_native.compiler.codegen.scalar_scans import ScalarScan
+from unibayes_native.compiler.codegen.stretches import ScanInLanes
+from unibayes_native.compiler.passes.lanes import LoopInLanes, is_in_scalars
 from unibayes_native.compiler.schedule import Kernel, is_elementwise, schedule
 
 Records = Sequence[tuple[Expr, View]]
@@ -72,6 +71,9 @@ def _emit_graph(
             emit_kernel(frame, step)
         elif is_elementwise(step):
             frame.places[step] = compute(step.op, [frame.scalar(arg) for arg in step.args])
+        elif step.op == "scan" and is_in_scalars(step.detail):
+            kind = ScanInLanes if isinstance(step.detail, LoopInLanes) else ScalarScan
+            kind(frame, step, items[step]).emit()
         elif step.op == "scan":
             _scan(frame, step, items[step])
         elif step.op not in ("variable", "item"):
@@ -166,40 +168,6 @@ class _Carries:
         for i, view in self._arrays.items():
             copy(self._memory, self._following[i], view)
 
-    def plain_turn(self, updates: Sequence[Expr], rows: Sequence[Place], records: Records) -> None:
-        """With plain products, which the next turn waits less for; again if that gives NaN."""
-        before, plain = self._scalars(), dict[Expr, Expr]()
-        for x in graph.topological([*updates, *(x for x, _ in records)]):
-            op = "multiply" if x.op == "times" else x.op
-            plain[x] = Expr(op, tuple(plain[arg] for arg in x.args), ()) if x.args else x
-        self.turn([plain[x] for x in updates], rows, [(plain[x], view) for x, view in records])
-        total = reduce(operator.add, self._scalars())
-        with self._memory.code.rarely(total.differs(total)):
-            for slot, value in zip(self._slots.values(), before, strict=True):
-                slot.set(value)
-            self.turn(updates, rows, records)
-
-    def lazy_turn(self, row_count: int, record_count: int) -> Callable[..., None]:
-        """A `turn` that repeats the results of the last one, if it has the same inputs."""
-        memory, code = self._memory, self._memory.code
-        inputs = [Slot(code.constant(math.nan)) for _ in range(len(self._slots) + row_count)]
-        results = [View.dense(code.allocate(REAL), ()) for _ in range(record_count)]
-
-        def turn(updates: Sequence[Expr], rows: Sequence[View], records: Records) -> None:
-            now = [*self._scalars(), *(memory.pointer(row).load() for row in rows)]
-            pairs = list(zip(inputs, now, strict=True))
-            with code.rarely(reduce(operator.or_, (slot.get().differs(x) for slot, x in pairs))):
-                for slot, x in pairs:
-                    slot.set(x)
-                self.turn(updates, rows, list(zip((x for x, _ in records), results, strict=True)))
-            for result, (_, target) in zip(results, records, strict=True):
-                memory.pointer(target).store(memory.pointer(result).load())
-
-        return turn
-
-    def _scalars(self) -> list[Value]:
-        return [slot.get() for slot in self._slots.values()]
-
 
 def _scan(frame: Frame, node: Expr, items: list[Expr]) -> None:
     """Only the stacks that something reads are written."""
@@ -209,14 +177,10 @@ def _scan(frame: Frame, node: Expr, items: list[Expr]) -> None:
     stacks = [
         (loop.stacked[item.detail - n], frame.allocate(item)) for item in items if item.detail >= n
     ]
-    length, turn = memory.size(loop.length), carries.turn
-    if can_settle(node):
-        turn = carries.lazy_turn(len(sources), len(stacks))
-    elif is_linear(loop):
-        turn = carries.plain_turn
+    length = memory.size(loop.length)
     with memory.code.loop(length) as count:
         t = length - 1 - count if loop.reverse else count
-        turn(
+        carries.turn(
             loop.updates,
             [memory.row(source, t) for source in sources],
             [(value, memory.row(stack, t)) for value, stack in stacks],

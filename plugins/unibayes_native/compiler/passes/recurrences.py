@@ -8,21 +8,14 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-import numpy as np
-
 from unibayes import graph
 from unibayes.graph import Expr
 from unibayes.graph.loops import item
-from unibayes_native.compiler.schedule import is_elementwise
 
 Exprs = list[Expr]
 Table = dict[Expr, Expr]
 _MOST_COLUMNS = 48  # Past this, storing them costs more than vectors save.
-_LARGEST_MATRIX = 4
-_STEPS_TO_SETTLE = 16
-_SUMS, _PRODUCTS = ("add", "subtract", "negative"), ("multiply", "times")
 _STEPWISE = graph.LOGICAL | {"floor"}
-_ONE = graph.constant(1.0)
 
 
 @dataclass
@@ -41,7 +34,6 @@ class Recurrence:
         self._drop_unused(kept + recorded)
         lasts, terms = self._take_lags(), self._take_sums(recorded)
         recorded = [*recorded, *terms.values()]
-        self._multiply_out()
         lasts |= self._run(recorded)
         columns = dict(zip(recorded, self._columns(recorded), strict=True))
         lasts |= {x: self.firsts[x] + columns[term].sum() for x, term in terms.items()}
@@ -80,42 +72,6 @@ class Recurrence:
         self.updates = {x: update for x, update in self.updates.items() if x not in terms}
         return terms
 
-    def _multiply_out(self) -> None:
-        """Write a step that is linear in a few carries as one matrix product, if that is quicker.
-
-        Every reverse pass is linear. The matrix needs no carry, so vector loops compute it.
-        """
-        updates = list(self.updates.values())
-        if not 0 < len(updates) <= _LARGEST_MATRIX:
-            return
-        forms = {x: {x: _ONE} for x in self.updates}  # The key _ONE holds the constant term.
-        delays, product = dict.fromkeys(self.updates, 0.0), "multiply"
-        for node in graph.topological(updates, stop=self.updates):
-            if not (waits := [x for x in node.args if x in forms]):
-                continue
-            if node.op in _SUMS:
-                forms[node] = _combined(node.op, [forms.get(x, {_ONE: x}) for x in node.args])
-            elif node.op in _PRODUCTS and len(waits) == 1:
-                (scale,) = (x for x in node.args if x not in forms)
-                forms[node] = {
-                    x: scale if a is _ONE else graph.apply(node.op, a, scale)
-                    for x, a in forms[waits[0]].items()
-                }
-                product = "times" if node.op == "times" else product
-            else:
-                return
-            is_fused = [node.op in _SUMS and x.op in _PRODUCTS for x in waits]
-            delays[node] = max(
-                delays[x] + (not fuses and node.op != "negative")
-                for x, fuses in zip(waits, is_fused, strict=True)
-            )
-        if max(delays.values()) >= 2 * len(updates):
-            for carry, update in self.updates.items():
-                form = forms[update]
-                parts = [graph.apply(product, x, a) for x, a in form.items() if x is not _ONE]
-                first, *rest = [form[_ONE], *parts] if _ONE in form else parts
-                self.updates[carry] = sum(rest, first)
-
     def _run(self, recorded: Exprs) -> Table:
         """Make the scan, whose columns join `outside`, and give its last carries."""
         carries, updates = list(self.updates), list(self.updates.values())
@@ -127,10 +83,11 @@ class Recurrence:
         inside |= {x for y in inside if y.op in _STEPWISE for x in y.args if x.op == "divide"}
         loaded = _operands([x for x in order if x in inside], inside)
         stored = _operands([x for x in order if x not in inside], set(order) - inside, recorded)
-        operands = dict(zip(loaded, self._outside(loaded), strict=True))
-        if len(stored) + sum(x.ndim for x in operands.values()) > _MOST_COLUMNS:
-            operands = {x: self.outside[x] for x in order if x in self.outside}
+        varying = graph.depends_on(order, [x for x, value in self.outside.items() if value.shape])
+        if len(stored) + len(varying.intersection(loaded)) > _MOST_COLUMNS:
+            loaded = [x for x in order if x in self.outside]
             stored = [x for x in dict.fromkeys(recorded) if x in waiting]
+        operands = dict(zip(loaded, self._outside(loaded), strict=True))
         rows = [x for x, value in operands.items() if value.shape]
         outputs = [x for x in stored if x not in self.updates]
 
@@ -158,43 +115,7 @@ class Recurrence:
         return [graph.broadcast(x, (self.length,)) for x in self._outside(nodes)]
 
 
-def is_linear(loop: graph.Loop) -> bool:
-    """Whether a step is a reverse pass in scalars, in which any NaN reaches a carry."""
-    body = graph.topological(loop.updates)
-    ops = {x.op for x in body} - {"variable", "constant", *_SUMS, "multiply"}
-    return ops == {"times"} and _is_in_scalars(loop) and set(body).issuperset(loop.outputs)
-
-
-def can_settle(scan: Expr) -> bool:
-    """Whether a scan's rows seldom change, so that it may reach a fixed point as a filter does."""
-    rows = scan.detail.split(scan.args)[1]
-    for x in graph.topological(rows, stop={x for x in graph.topological(rows) if not x.shape}):
-        if x.op == "constant":
-            data = x.detail.array.ravel()
-            if np.count_nonzero(data[1:] != data[:-1]) * _STEPS_TO_SETTLE > len(data):
-                return False
-        elif not (is_elementwise(x) or x.op == "broadcast"):
-            return False
-    return _is_in_scalars(scan.detail)
-
-
-def _is_in_scalars(loop: graph.Loop) -> bool:
-    body = graph.topological([*loop.inputs, *loop.updates, *loop.outputs])
-    return bool(loop.carries) and all(
-        not x.shape and (is_elementwise(x) or not x.args) for x in body
-    )
-
-
 def _operands(users: Exprs, inner: set[Expr], more: Sequence[Expr] = ()) -> Exprs:
     """What some nodes take from outside `inner`."""
     taken = dict.fromkeys([*(x for user in users for x in user.args), *more])
     return [x for x in taken if x not in inner]
-
-
-def _combined(op: str, forms: list[Table]) -> Table:
-    """The sum, the difference or the negative of linear forms."""
-    total = {} if op == "negative" else dict(forms[0])
-    for x, a in forms[-1].items():
-        signed = a if op == "add" else -a
-        total[x] = total[x] + signed if x in total else signed
-    return total
