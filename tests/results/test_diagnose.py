@@ -83,8 +83,9 @@ def test_a_funnel_warns_of_divergences_in_its_scale():
 
 
 def test_cut_trajectories_are_reported():
+    model = build(lambda: ub.latent("x", dist.Logistic(0, 1), shape=50))
     with pytest.warns(ub.DiagnosisWarning, match="max_depth"):
-        ub.infer(standard(50), seed=1, max_depth=1)
+        ub.infer(model, seed=1, max_depth=1)
 
 
 def test_elements_that_are_constant_by_construction_are_skipped():

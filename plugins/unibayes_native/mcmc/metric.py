@@ -29,7 +29,7 @@ _ALWAYS_AFFORDABLE = 16  # Directions. Fewer cost no more than Python's own over
 _FEWEST_SOUGHT, _DIRECTIONS_PER_MISFIT = 8, 4
 _NEGLIGIBLE_MISFIT, _UNSEEN_MISFIT = 0.05, 0.3
 _MOSTLY_RIGHT = 1.0  # A mean squared residual.
-_HEAVY_MISFIT, _MOST_SLACKENED = 0.02, 4
+_SLIGHT_MISFIT, _HEAVY_MISFIT, _MOST_SLACKENED = 0.005, 0.02, 4
 _STILL_CLIMBING = 3.0  # Times the spread of the log density under a normal.
 
 
@@ -184,7 +184,9 @@ def _slackened(metric: Metric, y: np.ndarray, force: np.ndarray) -> Metric:
     """Lower the stiffness of the least normal coordinates, by as much in all as one could lose."""
     misfits = misfit(y.T, force.T)
     misfits[metric.bent] += 1
-    worst = np.argsort(-misfits)[: min(np.sum(misfits > _HEAVY_MISFIT), _MOST_SLACKENED)]
+    # A slight misfit matters only to long steps, which a heavy one rules out.
+    count = np.sum(misfits > _HEAVY_MISFIT) or np.sum(misfits > _SLIGHT_MISFIT)
+    worst = np.argsort(-misfits)[: min(count, _MOST_SLACKENED)]
     metric.stiffness[worst] *= 1 - max(len(worst), 1) ** -0.5
     return metric
 

@@ -129,7 +129,8 @@ class NutsChain(Chain):
         points = np.concatenate(self._window)
         self._window = [points[:0].copy()]
         size = len(self._metric.scale)
-        steps = self._stats[self.done // 2 : self.done, _STEPS].mean() * _slowness(points[:, :size])
+        steps = float(self._stats[self.done // 2 : self.done, _STEPS].mean())
+        steps *= _slowness(points[:, :size])
         # Not by `draws`, so that a longer run begins as a shorter one does.
         budget = _SHARE_FOR_FITTING * steps * self._step_cost() * (2 * self.tune - self.done)
         saving = (steps - _FEW_STEPS) * self._step_cost() * self.done  # By the next update.
