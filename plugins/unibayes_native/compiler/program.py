@@ -14,6 +14,7 @@ from unibayes_native.compiler.passes.collapse import COLLAPSE
 from unibayes_native.compiler.passes.expand import EXPAND
 from unibayes_native.compiler.passes.gathers import GATHERS
 from unibayes_native.compiler.passes.group_squares import GROUP_SQUARES
+from unibayes_native.compiler.passes.lanes import in_lanes
 from unibayes_native.compiler.passes.least_squares import LEAST_SQUARES
 from unibayes_native.compiler.passes.rewrite import Rules, rewrite
 from unibayes_native.compiler.passes.row_blocks import in_row_blocks
@@ -54,6 +55,7 @@ class Program:
         finite = _finite(inputs)
         outputs = rewrite(outputs, _BEFORE_DERIVATIVES, finite)
         outputs = rewrite(in_scalars(outputs), _BEFORE_EMITTING, finite)
+        outputs = in_lanes(outputs)
         module, self._layout = emit_module(inputs, in_row_blocks(outputs))
         require_memory(
             self._layout.scratch_size,

@@ -4,10 +4,12 @@ from collections.abc import Sequence
 
 from unibayes import graph
 from unibayes.graph import Expr
+from unibayes_native.compiler.passes.lanes import LoopInLanes, is_in_scalars
 
 # Rough nanoseconds for one element in a vector loop.
 _FREE = {"constant", "variable", "broadcast", "reshape", "transpose", "slice", "item"}
 _PLAIN, _LOOP = 0.12, 1.0
+_ALONE = 2.5  # How much dearer an operation is on one number.
 _TYPICAL_STEPS = 100
 _COSTS = {
     **dict.fromkeys(("divide", "sqrt", "take", "scatter", "cumsum"), 0.8),
@@ -25,6 +27,10 @@ def work(outputs: Sequence[Expr]) -> float:
 def _work(node: Expr) -> float:
     if node.op in _FREE:
         return 0.0
+    if node.op == "scan" and is_in_scalars(loop := node.detail):
+        body = graph.topological(loop.updates + loop.outputs)
+        step = sum(_COSTS.get(x.op, _PLAIN) for x in body if x.args)
+        return loop.length * step * (1 if isinstance(loop, LoopInLanes) else _ALONE)
     if node.op == "scan":
         return node.detail.length * work(node.detail.updates + node.detail.outputs)
     if node.op == "odeint":
