@@ -198,14 +198,13 @@ def test_a_column_that_does_not_apply_is_nan_with_a_note():
     assert "No LOO" in ub.compare([shift(1.0)], seed=1).notes["shift"]
 
 
-def test_one_joint_term_would_make_parameters_free_so_it_has_no_bic():
+def test_one_joint_outcome_counts_its_elements_for_bic():
     @ub.model
     def joint():
         ub.observe("y", dist.MvNormal(ub.latent("mu", dist.Normal(0, 1)) + 0 * Y, np.eye(20)), Y)
 
     row = ub.compare([joint()], seed=1).loc["joint"]
-    assert np.isnan(row.bic)
-    assert "`n_obs=`" in row.notes
+    assert row.bic == pytest.approx(20 * np.log(2 * np.pi) + 20 * Y.var() + np.log(20))
     assert ub.compare([shift(1.0)], seed=1).bic["shift"] == pytest.approx(np.log(2 * np.pi))
 
 

@@ -47,6 +47,20 @@ def test_value_and_gradient(quick_backend):
     np.testing.assert_allclose(slope_on(quick_backend, copy, point), slope, rtol=1e-5)
 
 
+@pytest.mark.parametrize("unit", [1e-9, 1e-18])
+def test_small_units_are_solved_as_well_as_any(unit):
+    hours, size = np.arange(4.0), graph.variable("size")
+    decay = np.exp(-3 * hours)
+    beside_a_large_one = m.odeint(lambda y, t: -y * [0, 3], [1000, unit], hours)[:, 1]
+    dosed = m.odeint(lambda y, t: -3 * y, 0.0, hours, doses=([0], unit))
+    infused = m.odeint(lambda y, t: m.where(t >= 0, 3 * unit, 0) - 3 * y, 0.0, hours, start=-1)
+    unknown = m.odeint(lambda y, t: -3 * y, size, hours)
+    path, slope = graph.evaluate([unknown, *graph.gradient(unknown[-1], [size])], {size: unit})
+    for found in (beside_a_large_one, dosed, unit - infused, path):
+        np.testing.assert_allclose(found / unit, decay, atol=3e-6)
+    assert slope == pytest.approx(decay[-1], rel=1e-4)
+
+
 def test_second_derivatives_at_many_points():
     rate, rates = graph.variable("rate"), np.array([0.1, 1.0, 3.0])
     last = m.odeint(lambda y, t: -rate * y, 3.0, [0, 2])[-1]

@@ -29,7 +29,6 @@ from unibayes.engine import REGISTRY, Context, Progress, resolve_seed
 from unibayes.engine.executors import Workers
 from unibayes.errors import DataError, InferenceError, ModelError, UnsupportedError
 from unibayes.language import Model, require_model
-from unibayes.passes.marginalize import whole_model
 from unibayes.results import Fit
 
 _NUMBERS = ["log_evidence", "se", "probability", "bic"]
@@ -213,20 +212,12 @@ def _with_evidence_and_bic(entry: _Entry) -> _Entry:
     except _REFUSALS as error:
         entry.note(f"No evidence: {error}")
     try:
-        entry.bic = _bic(job)
+        entry.bic = bic(job.model, backend=job.backend, seed=job.seed)
         for note in entry.bic.notes:
             entry.note(f"BIC: {note}.")
     except _REFUSALS as error:
         entry.note(f"No BIC: {error}")
     return entry
-
-
-def _bic(job: Job) -> BIC:
-    found = bic(job.model, backend=job.backend, seed=job.seed)
-    values = sum(math.prod(outcome.shape) for outcome in whole_model(job.model).observed)
-    if found.n_params and found.n_obs == 1 < values:
-        raise UnsupportedError("the outcome is one joint term, so give ub.bic its n as `n_obs=`.")
-    return found
 
 
 def _cross_validate(entry: _Entry, design: Design | str, context: Context) -> None:

@@ -9,6 +9,7 @@ So its ends are ordinary parameters, and the derivative in the time of a jump ne
 
 from collections.abc import Callable
 from functools import partial
+from typing import Any
 
 import numpy as np
 
@@ -23,6 +24,7 @@ from unibayes.graph.ode_switches import find_switches, in_order
 from unibayes.graph.traverse import substitute, variables
 
 _FIRST_STEP = 0.2
+_ATOL, _SMALL, _SMALLEST = 1e-10, 1e-4, 1e-24
 
 
 def odeint(
@@ -33,7 +35,7 @@ def odeint(
     start: Value = None,
     doses: tuple[Value, Value] | None = None,
     rtol: float = 1e-8,
-    atol: float = 1e-10,
+    atol: float | None = None,
 ) -> Value:
     """The solution of dy/dt = f(y, t) at `times`, along a first axis.
 
@@ -49,14 +51,14 @@ def odeint(
         doses: a pair (times, amounts). Each amount has the shape of y and is added to it at its
             time, so the solution at that very time includes it. Both may depend on latents.
         rtol: the relative tolerance.
-        atol: the absolute tolerance.
+        atol: the absolute tolerance; by default 1e-10, and less where y starts under 1e-4.
 
     >>> odeint(lambda y, t: -y, 1.0, [0, 1, 2]).round(6)
     array([1.      , 0.367879, 0.135335])
     >>> odeint(lambda y, t: -y, 0.0, [1, 3], start=0, doses=([0, 2], 10)).round(4)
     array([3.6788, 4.1767])
     """
-    if not (rtol > 0 and atol > 0):
+    if not (rtol > 0 and (atol is None or atol > 0)):
         raise ModelError(f"odeint's tolerances must be positive, not {rtol} and {atol}.")
     first, at = as_expr(y0), _as_times(times)
     begin = _as_start(start, at)
@@ -67,25 +69,47 @@ def odeint(
     slope = shapes.broadcast(slope, first.shape).ravel()
 
     switches = find_switches(slope, y, t, begin, at.max())
-    solve = partial(ode.odeint, rtol=rtol, atol=atol)
+    dose_times, amounts = _as_doses(doses, first, begin)
+    y_start = first.ravel()
 
     def held(during: Expr, now: Expr, time: Expr) -> Expr:
         return substitute([switches.slope], {y: now, t: time, switches.during: during})[0]
 
+    moments = shapes.concatenate([begin[None], *switches.times, at], 0)
+    unit = constant(1.0) if atol else _unit(held, y_start, amounts, moments)
+    solve = partial(_in_units, unit, rtol=rtol, atol=atol or _ATOL)
     if switches.times or doses is not None or not (at.is_known and begin.is_known):
-        given = _as_doses(doses, first, begin)
-        path = _in_pieces(solve, held, first.ravel(), begin, at, switches.times, *given)
+        path = _in_pieces(solve, held, y_start, begin, at, switches.times, dose_times, amounts)
     elif start is None:
-        path = solve(partial(held, begin), first.ravel(), at)
+        path = solve(partial(held, begin), y_start, at)
     else:
-        path = solve(partial(held, begin), first.ravel(), shapes.concatenate([begin[None], at], 0))
-        path = path[1:]
+        path = solve(partial(held, begin), y_start, moments)[1:]
     path = path.reshape(len(at), *first.shape)
     if not path.is_known:
         return path
     (values,) = evaluate([path])
     _require_solved(values, evaluate([at])[0])
     return path if is_symbolic(y0, times) else values
+
+
+def _unit(f: Callable[[Expr, Expr, Expr], Expr], y0: Expr, amounts: Expr, times: Expr) -> Expr:
+    """1, or less if y is in small units, by its start and doses, or else by what drives it."""
+    sizes = abs(shapes.concatenate([y0, amounts.ravel()], 0))
+    if (known := known_value(sizes)) is not None and not known.any():
+        _, (slopes,) = scan(lambda _, t: ([], [f(t[0], y0, t[0])]), [], [times], len(times))
+        sizes = apply("where", slopes == slopes, abs(slopes), 0.0).max(0) * (times[-1] - times[0])
+    shares = apply("where", sizes > _SMALLEST, sizes / _SMALL, 1.0)
+    return apply("detach", -shapes.concatenate([-shares, constant([-1.0])], 0).max())
+
+
+def _in_units(
+    unit: Expr, f: ode.Slope, y0: Expr, times: Expr, rtol: float, atol: float, **options: Any
+) -> Expr:
+    if (known := known_value(unit)) is not None:
+        return ode.odeint(f, y0, times, rtol, atol * float(known), **options)
+    return unit * ode.odeint(
+        lambda y, t: f(unit * y, t) / unit, y0 / unit, times, rtol, atol, **options
+    )
 
 
 def _in_pieces(

@@ -171,6 +171,17 @@ def test_marginalizing_first_keeps_the_count_of_rows():
     assert (counted.value, counted.n_obs, counted.notes) == (pytest.approx(whole.value), 6, ())
 
 
+def test_a_likelihood_that_is_one_factor_needs_its_n():
+    @ub.model
+    def summed():
+        terms = dist.Normal(ub.latent("mu", dist.Normal(0, 1)), 1).log_prob([1, 2, 6])
+        ub.factor("y", terms.sum(), likelihood=True)
+
+    with pytest.raises(ub.ModelError, match="`n_obs=`"):
+        ub.bic(summed(), seed=1)
+    assert ub.bic(summed(), n_obs=3, seed=1).value == pytest.approx(ub.bic(mean([1, 2, 6])).value)
+
+
 def test_rows_that_were_summed_by_hand_put_n_in_doubt():
     @ub.model
     def summed():

@@ -88,7 +88,7 @@ def bic(
         random: the latents to integrate out and not count. By default, those that have a
             hyperparameter or stand in for missing values. Discrete latents are always summed out.
         n_obs: n. By default each row counts as often as its weight says, a count of trials as its
-            trials, and a joint outcome once. R counts rows.
+            trials, and a lone joint outcome as its elements. R counts rows.
         nodes: of quadrature for each random effect, as in `MLE`; 1 is Laplace's method.
         restarts: optimisations from other starting points, after the first, as in `MLE`.
         backend: whose density and derivatives are used.
@@ -100,11 +100,16 @@ def bic(
     if not (count := _count(whole_model(model))):
         raise ModelError(f"{model.name!r} has no observed outcome, so it has no BIC.")
     n = count if n_obs is None else as_count("n_obs", n_obs, 1)
-    notes = _doubts(model, effects) + _doubts_of_count(model, n) * (n_obs is None)
+    notes = _doubts(model, effects) + _doubts_of_count(model) * (n_obs is None)
     if not any(x.value.size for x in model.latents if x.name not in effects):
         value, how = _without_parameters(model, effects, request.nodes, backend)
         return BIC(value, 0, n, effects, tuple(notes), how if effects else None)
 
+    if n_obs is None and n == 1 and not whole_model(model).observed:
+        raise ModelError(
+            f"The likelihood of {model.name!r} is one factor, so BIC would charge nothing for its "
+            "parameters. Give `n_obs=`, the number of observations in it."
+        )
     fit = infer_quietly(model, request, backend=backend, seed=seed, log_likelihood=False)
     problems = results.json_attribute(fit, "problems", [])
     for kind, (_, cause, remedy) in zip(
@@ -141,7 +146,9 @@ def _count(model: Model) -> int:
         term = term_of(outcome)
         trials = np.broadcast_to(_trials(outcome.distribution), outcome.batch_shape)
         trials = trials.ravel() if term.rows is None else trials.flat[term.rows]
-        count += round(np.sum(trials * (1 if term.weights is None else term.weights.ravel())))
+        rows = round(np.sum(trials * (1 if term.weights is None else term.weights.ravel())))
+        is_one_draw = rows == 1 == math.prod(outcome.batch_shape)
+        count += int(np.sum(outcome.value == outcome.value)) if is_one_draw else rows
     return count
 
 
@@ -168,9 +175,7 @@ def _doubts(model: Model, effects: tuple[str, ...]) -> list[str]:
     ]
 
 
-def _doubts_of_count(model: Model, n: int) -> list[str]:
-    if n == 1:
-        return ["n is 1, so parameters cost nothing; give `n_obs=` if the outcome is joint"]
+def _doubts_of_count(model: Model) -> list[str]:
     return [
         f"n counts each term of the factor {factor.name!r} as one observation; if a term sums "
         "several, give `n_obs=`"
