@@ -2,17 +2,22 @@
 
 import functools
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any, Self
 
 import cloudpickle
+import numpy as np
 
+from unibayes.errors import ModelError
 from unibayes.language.arguments import adopt
 from unibayes.language.captured import captured_data, is_data, with_captured
-from unibayes.language.columns import Arguments, columns_of, copied
+from unibayes.language.columns import Arguments, columns_of, copied, leaves_of
 from unibayes.language.holders import closed, opened
+
+_MOST_BYTES_COPIED = 2**23
+_ELEMENTS_SAMPLED = 1024
 
 
 @dataclass(frozen=True, eq=False)
@@ -24,6 +29,8 @@ class Call:
     importer: Callable[..., Any] | None = None
     """For another library's function, what makes a model of it with its arguments bound."""
     captured: Arguments = field(default_factory=dict)
+    samples: Mapping[str, bytes] = field(default_factory=dict)
+    """Of the captured arrays that are too large to copy for each model, to notice a change."""
 
     @classmethod
     def of(
@@ -34,7 +41,11 @@ class Call:
     ) -> Self:
         left = (x for x in inspect.signature(function).parameters.values() if x.name not in given)
         defaults = {x.name: x.default for x in left if is_data(x.default)}
-        return cls(function, copied(given), importer, copied(captured_data(function) | defaults))
+        captured = captured_data(function) | defaults
+        large = _large_arrays(captured)
+        inputs = copied({**given, **captured}, large.values())
+        given, captured = ({name: inputs[name] for name in some} for some in (given, captured))
+        return cls(function, given, importer, captured, {k: _sample(x) for k, x in large.items()})
 
     @property
     def name(self) -> str:
@@ -49,6 +60,18 @@ class Call:
         """Its inputs, with their rows in holders that can take more."""
         return opened(self.inputs)
 
+    def copied(self, arguments: Arguments) -> Arguments:
+        """Arguments that the function may change in place."""
+        return copied(arguments, _large_arrays(self.captured).values() if self.samples else ())
+
+    def require_unchanged(self) -> None:
+        for path, array in _large_arrays(self.captured).items():
+            if _sample(array) != self.samples.get(path):
+                raise ModelError(
+                    f"The array {path!r} was changed in place after {self.name!r} had read it. "
+                    "Call the model function again."
+                )
+
     def run(self, arguments: Arguments) -> None:
         """Call the function, which may change `arguments` in place."""
         self._bound(arguments, adopt)()
@@ -61,13 +84,11 @@ class Call:
         self, arguments: Arguments, prepare: Callable[[Any, str], Any]
     ) -> functools.partial[object]:
         signature, arguments = inspect.signature(self.function), closed(arguments)
-        passed = {
-            name: prepare(value, name) if name in self.given else value
-            for name, value in arguments.items()
-            if name in signature.parameters
-        }
-        is_all = len(passed) == len(arguments)
-        function = self.function if is_all else with_captured(self.function, arguments)
+        function = self.function
+        passed: Arguments = {k: x for k, x in arguments.items() if k in signature.parameters}
+        if len(passed) < len(arguments):
+            function, passed = with_captured(function, arguments, passed)
+        passed = {k: prepare(x, k) if k in self.given else x for k, x in passed.items()}
         bound = inspect.BoundArguments(signature, passed)  # type: ignore[arg-type]
         return functools.partial(function, *bound.args, **bound.kwargs)
 
@@ -82,10 +103,23 @@ class Call:
 
     def __reduce__(self) -> tuple[Any, ...]:
         # A model can always be pickled, and be fitted where its function could not be loaded.
-        with suppress(Exception):
-            fields = self.function, self.given, self.importer, self.captured
-            return _loaded, (cloudpickle.dumps(fields),)
+        for read in ((self.captured, self.samples), ()):
+            with suppress(Exception):
+                fields = self.function, self.given, self.importer, *read
+                return _loaded, (cloudpickle.dumps(fields),)
         return _loaded, (b"",)
+
+
+def _large_arrays(arguments: Arguments) -> dict[str, np.ndarray]:
+    arrays = ((k, x) for k, x in leaves_of(arguments).items() if isinstance(x, np.ndarray))
+    return {
+        path: x for path, x in arrays if x.nbytes > _MOST_BYTES_COPIED and not x.dtype.hasobject
+    }
+
+
+def _sample(array: np.ndarray) -> bytes:
+    places = np.random.default_rng(0).integers(array.size, size=_ELEMENTS_SAMPLED)
+    return np.asarray(array).flat[places].tobytes()
 
 
 def _loaded(state: bytes) -> Call | None:

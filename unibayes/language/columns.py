@@ -108,9 +108,11 @@ def with_fields(record: Any, fields: Mapping[Any, Any]) -> Any:
     """A copy of a record in which some fields differ; the record itself if none does."""
     old = fields_of(record)
     changed = {key: x for key, x in fields.items() if x is not None and x is not old[key]}
+    if not changed or hasattr(record, "__del__"):  # A copy would close what the original holds.
+        return record
     with suppress(Exception):  # An object may refuse to be copied or changed.
-        other = copy.copy(record) if changed else record
-        for key, x in changed.items():
+        other = copy.copy(record)
+        for key, x in changed.items() if other is not record else ():
             (operator.setitem if isinstance(other, dict) else object.__setattr__)(other, key, x)
         return other
     return record
@@ -152,10 +154,17 @@ def library_of(value: Any) -> str | None:
     return next((x for x in roots if x in _LIBRARIES), None)
 
 
-def copied(arguments: Arguments) -> dict[str, Any]:
-    """Arguments that later changes to the given ones do not reach."""
+def copied(arguments: Arguments, shared: Collection[Any] = ()) -> dict[str, Any]:
+    """Arguments that later changes to the given ones do not reach, except in `shared` arrays."""
+    copies = {id(x): (x, x) for x in shared}
 
-    def copy_of(value: Any, path: str) -> Any:
+    def copy_once(value: Any, path: str) -> Any:
+        """A function may ask whether two of them are one object."""
+        if id(value) not in copies:
+            copies[id(value)] = value, copy_of(value)
+        return copies[id(value)][1]
+
+    def copy_of(value: Any) -> Any:
         if not (is_column(value) or is_frame(value) or type(value) is dict):
             return value
         if hasattr(value, "iloc"):
@@ -168,13 +177,20 @@ def copied(arguments: Arguments) -> dict[str, Any]:
             return [x.copy() if type(x) in (list, dict) else x for x in value]
         return value.copy() if hasattr(value, "copy") else value
 
-    return map_arrays(copy_of, arguments)
+    return map_arrays(copy_once, arguments)
 
 
 def repeatable(arguments: Arguments) -> dict[str, Any]:
     """The arguments with a list for each `zip`, `map` or generator, which can be read only once."""
     once = zip | map | filter | GeneratorType
     return {name: list(x) if isinstance(x, once) else x for name, x in arguments.items()}
+
+
+def leaves_of(arguments: Arguments) -> dict[str, Any]:
+    """Every array, frame and other leaf, by its path."""
+    found: dict[str, Any] = {}
+    map_arrays(lambda value, path: found.update({path: value}), arguments)
+    return found
 
 
 def columns_of(arguments: Arguments) -> dict[str, Any]:

@@ -11,7 +11,7 @@ import numpy as np
 from unibayes.errors import DataError
 from unibayes.language.call import Call
 from unibayes.language.changed_copies import Copies, tables_of
-from unibayes.language.columns import Arguments, columns_of, copied, length_of
+from unibayes.language.columns import Arguments, columns_of, length_of
 from unibayes.language.fitted import Fitted, NeedsFit
 from unibayes.language.frozen_values import statistics_of
 from unibayes.language.holders import collected
@@ -66,9 +66,9 @@ def _builds_with_other_statistics(call: Call, start: Start) -> bool:
         with suppress(Exception):
             copies = Copies(table, is_above=is_above, distinct=table).added_to(arguments)
             with suppress(Exception):
-                wider.record(call, copied(copies))
+                wider.record(call, call.copied(copies))
             statistics = statistics_of(wider.sites.values(), wider.coords)
-            start(Fitted(statistics=statistics)).record(call, copied(call.arguments))
+            start(Fitted(statistics=statistics)).record(call, call.copied(call.arguments))
             return True
     return False
 
@@ -78,6 +78,6 @@ def _builds_with_more_levels(call: Call, start: Start) -> bool:
     lengths = {length_of(column) for column in columns_of(call.arguments).values()}
     for size in sorted({*range(2, _MOST_LEVELS_TRIED + 1), *lengths} - {0}):
         with suppress(Exception):
-            model = start(Fitted(least_levels=size)).record(call, copied(call.arguments))
+            model = start(Fitted(least_levels=size)).record(call, call.copied(call.arguments))
             return any(x.value is None or x.levels for x in model.outcomes)
     return False

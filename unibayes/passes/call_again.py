@@ -3,7 +3,7 @@
 import numpy as np
 
 from unibayes.errors import ModelError
-from unibayes.language.columns import Arguments, copied
+from unibayes.language.columns import Arguments
 from unibayes.language.fitted import Fitted
 from unibayes.language.frozen_values import fitted_value, statistics_of
 from unibayes.language.model import Model, Unfinished
@@ -24,7 +24,7 @@ def call_again(model: Model, fitted: Fitted, arguments: Arguments | None = None)
                 "no longer has its function. Call the model function with these data again."
             )
         return model
-    arguments = copied(call.inputs if arguments is None else arguments)
+    arguments = call.copied(call.inputs if arguments is None else arguments)
     new = call.imported(arguments) if call.importer else Recorder(fitted).record(call, arguments)
     latents, values = {x.name: x for x in new.latents}, {}
     for site in () if isinstance(model, Unfinished) else model.data:

@@ -190,6 +190,25 @@ def test_a_statistic_of_the_fitted_rows_may_be_taken_from_a_closure():
         assert means(model(old.x + 30), some) == old.x.tolist()
 
 
+def test_an_older_fit_takes_a_list_of_labels_that_is_as_long_as_the_rows():
+    labels = list("abc")
+    model = ub.model(lambda g, y=None: line(list(map(labels.index, g)), lambda _: 0, y))
+    fit = unrecorded(fit_with(model(labels * 2, np.zeros(6)), 4, b=1))
+    assert means(model(list("cab")), fit) == [2, 0, 1]
+
+
+def test_an_older_fit_holds_a_dict_of_one_row_to_the_rules():
+    model = ub.model(lambda d, read, centre, y=None: line(np.atleast_1d(read(d)), centre, y))
+    row, x = {"z": 0.0, "x": 4.5}, lambda d: d["x"]
+    fit = unrecorded(fit_with(model({"x": OLD, "z": OLD}, x, np.mean, np.zeros(3)), 4, b=2))
+    assert means(model(row, x, lambda _: 2), fit) == [5]
+    for d, read in ((row, x), ({"x": 4.5}, x), ({"Ann": 4.5}, lambda d: list(d.values()))):
+        with pytest.raises(ub.ModelError, match=REFUSAL):
+            ub.predict(model(d, read, np.mean), fit)
+    with pytest.raises(ub.ModelError, match="does not record their order"):
+        ub.predict(model(row, lambda d: next(iter(d.values())), lambda _: 2), fit)
+
+
 @pytest.mark.parametrize("kind", [pd.DataFrame, pl.LazyFrame, dict, "arrow"])
 def test_columns_are_in_the_fitted_order_or_refused(kind):
     @ub.model

@@ -15,6 +15,7 @@ from unibayes.language.columns import (
     is_column,
     is_frame,
     is_keyed_by_text,
+    leaves_of,
     length_of,
     library_of,
     map_arrays,
@@ -131,8 +132,7 @@ def fitted_paths(inputs: Inputs) -> set[str]:
 
 def _layouts(arguments: Arguments) -> dict[str, list[Any]]:
     """Of each table or xarray that has several named columns."""
-    found: dict[str, list[Any]] = {}
-    map_arrays(lambda value, path: found.update({path: layout_of(value)}), arguments)
+    found = {path: layout_of(value) for path, value in leaves_of(arguments).items()}
     return {
         path: axes
         for path, axes in found.items()
@@ -150,7 +150,7 @@ def with_stored_layouts(
         for path, axes in _layouts(arguments).items()
         if all(frozenset(labels) in orders for _, labels in axes if labels)
     }
-    return dataclasses.replace(inputs, layouts=layouts)
+    return dataclasses.replace(inputs, layouts={**inputs.layouts, **layouts})
 
 
 def with_columns_reversed(arguments: Arguments, inputs: Inputs) -> Iterator[tuple[str, Arguments]]:
@@ -162,7 +162,8 @@ def with_columns_reversed(arguments: Arguments, inputs: Inputs) -> Iterator[tupl
             backwards = {path: [[name, labels and labels[::-1]] for name, labels in axes]}
             yield path, as_fitted(arguments, Inputs(layouts=backwards))
     for name, value in arguments.items():
-        if type(value) is dict and sum(map(is_column, value.values())) > 1:
+        is_dict = type(value) is dict
+        if is_dict and (name in inputs.layouts or sum(map(is_column, value.values())) > 1):
             yield name, {**arguments, name: dict(reversed(value.items()))}
 
 

@@ -61,6 +61,12 @@ class NewRows:
         return map_arrays(lambda x, path: x.T if path in self._sideways else x, arguments)
 
     @cached_property
+    def passed(self) -> Collection[str]:
+        """The columns among the function's arguments, as against its globals."""
+        given = self.model.call.given if self.model.call else {}
+        return columns_of({name: self.arguments[name] for name in given}).keys()
+
+    @cached_property
     def are_fitted(self) -> bool:
         """Whether they are the very rows that were fitted."""
         sizes = {x.shape[0] for x in self.model.outcomes if x.shape}

@@ -9,6 +9,7 @@ import dataclasses
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -69,12 +70,16 @@ def predicted_sites(model: Model) -> list[Outcome | Deterministic]:
 
 
 def recall(model: Model, fit: Fit) -> Recalled:
+    if model.call is not None:
+        model.call.require_unchanged()
     inputs = read_inputs(fit)
     fitted = Fitted(
         inputs.levels if inputs.is_recorded else _stored_labels(fit), stored_statistics(fit)
     )
     if not isinstance(model, Unfinished):
         fitted = dataclasses.replace(fitted, per_level=_sized_by_levels(model, fit, fitted))
+        if not inputs.is_recorded:
+            inputs = dataclasses.replace(inputs, layouts=_layouts_of_one_row(model, fitted))
     given = _opened_inputs(model, fit, inputs)
     if not inputs.is_recorded:
         inputs = with_stored_layouts(inputs, given, fitted.levels.values())
@@ -92,6 +97,24 @@ def recall(model: Model, fit: Fit) -> Recalled:
         _require_fitted_columns(recalled)
         _require_new_levels_apart(recalled)
     return recalled
+
+
+def _layouts_of_one_row(model: Model, fitted: Fitted) -> dict[str, list[Any]]:
+    """Of each dict that must hold the one row to predict, since no column was passed."""
+    call, sizes = model.call, {x.shape[:1] for x in predicted_sites(model)}
+    if call is None or sizes - {(), (1,)} or columns_of(call.given):
+        return {}
+    return {
+        name: [[None, None], [None, list(row)]]
+        for name, row in call.given.items()
+        if type(row) is dict and row and all(map(np.isscalar, row.values()))
+        # A lone key that the function ignores labels a row, and no field.
+        if len(row) > 1 or not attempt(model, fitted, {**call.inputs, name: _relabelled(row)})
+    }
+
+
+def _relabelled(row: dict[Any, Any]) -> dict[str, Any]:
+    return {f"~{key}": value for key, value in row.items()}
 
 
 def _opened_inputs(model: Model, fit: Fit, inputs: Inputs) -> Arguments:

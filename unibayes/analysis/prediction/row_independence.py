@@ -184,11 +184,6 @@ def _other_readings(table: TableTrials, copies: Copies) -> Iterator[Model | None
             yield table.call(
                 dataclasses.replace(copies, table=[x for x in copies.table if x != path])
             )
-    # A fit of an earlier release does not record the globals, which may be the fitted ones.
-    passed = columns_of({x: rows.arguments[x] for x in rows.model.call.given})  # type: ignore[union-attr]
-    rest = [x for x in copies.table if x in passed or x in rows.known]
-    if 0 < len(rest) < len(copies.table):
-        yield table.call(dataclasses.replace(copies, table=rest))
 
     def moved_on(value: object, path: str) -> object:
         is_other = path in rows.columns and path not in copies.table

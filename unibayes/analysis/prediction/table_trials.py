@@ -55,6 +55,9 @@ class TableTrials:
         integers = {k: x for k, x in self.rows.arguments.items() if isinstance(x, numbers.Integral)}
         counts = [name for name, value in integers.items() if value == self.size]
         tables = [(changed, []), (self.paths, []), (self._alike, []), (self._alike, counts)]
+        # A fit of an earlier release does not record the globals, which may be the fitted ones.
+        if own := [x for x in changed if x in self.rows.known or x in self.rows.passed]:
+            tables.insert(0, (own, []))
         # What an older fit did not record may be as long by chance.
         tables += [(known, [])] if (known := [x for x in changed if x in self.rows.known]) else []
         for table, counted in (x for i, x in enumerate(tables) if x not in tables[:i]):
