@@ -99,7 +99,7 @@ class _Reach:
             for name, rest in by_first_key(uses).items():
                 self._note_global(value, vars(value), name, rest)
         elif isinstance(value, functools.partial):
-            for key, x in [*enumerate(value.args), *value.keywords.items()]:
+            for key, x in (dict[Any, Any](enumerate(value.args)) | value.keywords).items():
                 self._note(value, _Place(id(value), key), f"{prefix}bound.{key}", x, WHOLE)
             self._note(value, _Place(id(value)), prefix + "func", value.func, (), path)
         elif isinstance(value, MethodType):
