@@ -10,10 +10,12 @@ from unibayes import dist
 from unibayes import math as m
 from unibayes.density import Settings, Starts, log_joint
 from unibayes.engine import Context
+from unibayes.engine.compiler import native_compiler
 from unibayes.inference import coordinates
 from unibayes.passes.whitening import effects, measure
 from unibayes.passes.whitening.loadings import with_loadings
 from unibayes.passes.whitening.recognize import effect_of, standardize
+from unibayes.passes.whitening.whiten import whiten
 
 long = pytest.mark.long
 QUICK = ("centred", "nested")
@@ -68,6 +70,17 @@ def test_the_change_is_one_to_one_and_has_its_jacobian(spelling, monkeypatch):
         np.testing.assert_allclose(back, new[name], atol=1e-8)
 
 
+def test_rounding_makes_no_false_mode_far_out():
+    """Huge coordinates give ordinary effects here, so their prior must cancel the factor."""
+    standard = standardize(groups()).model
+    pinned = effects.Quadratic(np.zeros(8), np.zeros(8), np.full(8, 1e40), {})
+    model = whiten(standard, lambda *_: pinned).model
+    points = np.random.default_rng(0).normal(0, [1] + [1e20] * 8, (100, 9))
+    assert native_compiler().compile(model).value(points).max() < 0
+    far = Settings(model, {"tau": np.ones(100), "u_raw_white": points[:, 1:]}, 100)
+    assert far.evaluate(log_joint(model)).max() < -1e20
+
+
 @ub.model
 def responses(loading):
     ability = ub.latent("ability", dist.Normal(0, ub.latent("tau", dist.HalfNormal(1))), shape=8)
@@ -85,7 +98,8 @@ def test_an_effect_is_whitened_times_its_loading_if_that_is_positive():
     at = Settings(standard, Starts(standard).draw(np.random.default_rng(0).spawn(3)), 3)
     np.testing.assert_allclose(*at.evaluate_all([log_joint(standard), log_joint(loaded)]))
     slope = at.values["slope"]
-    for name, loading in ("ability_raw", slope.mean(1)[:, None]), ("hardness_raw", slope):
+    mean = slope.mean(1)[:, None]
+    for name, loading in ("ability_raw", mean), ("hardness_raw", slope * mean / (slope + mean)):
         old, new = (at.evaluate(effect_of(x, x.latent(name)).node) for x in (standard, loaded))
         np.testing.assert_allclose(new, old * loading)
 

@@ -115,10 +115,11 @@ def _factored(
     factor, projected, basis = list[Vector](), [], []
     for j in range(width):
         norms = sums(left[j] ** 2)
-        is_new = norms > _DEPENDENT**2 * sums(design[:, j] ** 2)
-        basis.append(left[j] * np.where(is_new, norms**-0.5, 0)[codes])
-        row = np.array([sums(basis[j] * column) for column in left[j:]])
-        left[j:] -= basis[j] * row[:, codes]
+        to_unit = np.where(norms > _DEPENDENT**2 * sums(design[:, j] ** 2), norms**-0.5, 0)
+        basis.append((left[j].copy(), to_unit))
+        q = left[j] * to_unit[codes]
+        row = np.array([sums(q * column) for column in left[j:]])
+        left[j:] -= q * row[:, codes]
         factor.append([*[0] * j, *map(graph.constant, row[: width - j])])
         projected.append(_residuals(row[width - j :].T, b))
     squares = _squares(left[width:].T, b)
@@ -126,7 +127,8 @@ def _factored(
         return Groups(count, factor, projected, squares)
 
     coef, index = wide.design
-    along = [_sparse_product(q[:, None] * coef, codes, index, count, v) for q in basis]
+    # Scaled last, so that an intercept's entries stay small integers, which are stored in a byte.
+    along = [k * _sparse_product(x[:, None] * coef, codes, index, count, v) for x, k in basis]
     overlaps = [
         np.bincount(index.ravel(), (x[:, None] * coef).ravel(), v.size) for x in left[width:]
     ]

@@ -31,7 +31,10 @@ def with_loadings(standard: Model) -> Model:
 
 
 def _loading(model: Model, effect: Effect) -> Expr | None:
-    """Each element's own, if it has just one; or else the mean of all."""
+    """Each element's own, levelling off at the mean of all; or that mean, if it has several.
+
+    A large loading makes the response a step, and then the data place the effect itself.
+    """
     reached, exits = {effect.node}, []
     for node in graph.topological(model._expressions()):
         if not reached.isdisjoint(node.args):
@@ -54,7 +57,9 @@ def _loading(model: Model, effect: Effect) -> Expr | None:
     if not all(x.is_known for (x,) in sums):
         return None
     count, first, second = graph.evaluate([x for (x,) in sums])
+    mean = source.mean() + _TINY
     if not np.array_equal(count * second, first**2):
-        return source.mean() + _TINY
+        return mean
     own = np.divide(first, count, out=np.zeros(count.shape), where=count != 0)
-    return (source.ravel() + _TINY)[own.round().astype(int).clip(0, source.size - 1)]
+    capped = 1 / (1 / (source.ravel() + _TINY) + 1 / mean)
+    return capped[own.round().astype(int).clip(0, source.size - 1)]

@@ -15,6 +15,7 @@ from unibayes.passes.whitening.recognize import Level, effect_of, level_of
 from unibayes.passes.whitening.series import Series
 
 _BRANCHES_KEPT = 4
+_NEARLY_ALL = 1 - 1e-14  # Far out, the rounding of an exact cancellation would make false modes.
 
 
 class Stage:
@@ -101,7 +102,8 @@ def _whitened(model: Model, level: Level, quadratic: Quadratic) -> Reparameteriz
     old = level.effect.latent
     new = white_latent(model, old)
     change = level.effect.whiten(new.value, quadratic, level.slope(quadratic), 1 / level.unit)
-    rest = change.log_prior + change.log_jacobian - new.prior._log_density(new.value).sum()
+    standard = new.prior._log_density(new.value).sum()
+    rest = change.log_prior + change.log_jacobian - _NEARLY_ALL * standard
     sites = [new if site is old else site for site in model.sites]
     sites.append(Factor(unused_name(model, f"{new.name}_prior"), (), rest, likelihood=False))
     return Reparameterized.of(
