@@ -108,6 +108,25 @@ def test_only_a_concave_function_of_affine_ones_is_spared_the_search(prior, like
     assert is_log_concave(model) == is_proved
 
 
+def test_a_range_of_categories_is_not_log_concave():
+    def model():
+        logits = ub.latent("b", dist.Normal(0, 4)) * np.array([0, 5, -5]) + [20, 0, 0]
+        ub.observe("y", dist.Categorical(logits=logits), 1, upper=2)
+
+    assert len(searched(build(model)).weighty) == 2
+    assert not is_log_concave(build(model))
+
+
+@pytest.mark.long
+def test_basins_that_settle_slowly_are_weighed_among_over_a_thousand_unknowns():
+    def model():
+        ub.observe("y", dist.Normal(abs(ub.latent("x", dist.Normal(1, 4))), 0.2), 5.0)
+        u = ub.latent("u", dist.Normal(0, 30), shape=1100)
+        ub.observe("v", dist.Normal(u[2:] - 2 * u[1:-1] + u[:-2], 0.01), np.zeros(1098))
+
+    assert sorted(round(mode.loc[0]) for mode in searched(build(model)).weighty) == [-5, 5]
+
+
 def test_a_rough_mass_is_right_within_its_error():
     size, scales = 300, np.logspace(-2, 2, 300)
     banded = np.eye(size) + 0.45 * (np.eye(size, k=1) + np.eye(size, k=-1))

@@ -138,6 +138,40 @@ def test_mirror_images_that_a_hole_makes_unequal_get_their_own_shares():
     assert_moments(ub.infer(build(model), seed=1).posterior["x"] > 0, kept / (1 + kept))
 
 
+def normal(x, loc, scale):
+    return dist.Normal(loc, scale).log_prob(x).sum()
+
+
+@pytest.mark.parametrize("scale", [0.1, 0.4])
+def test_thousands_of_slight_images_count_together_against_a_mode_in_their_middle(scale):
+    def model():
+        x = ub.latent("x", dist.Flat(), shape=12)
+        ub.factor("f", m.logaddexp(normal(x, 0, 0.4), normal(abs(x), 3, scale) - 12 * np.log(2)))
+
+    assert_moments(abs(ub.infer(build(model), seed=1).posterior["x"]).mean("x_dim_0") > 1.5, 0.5)
+
+
+def test_a_mode_that_a_fold_would_cut_in_two_keeps_its_share():
+    def model():
+        x, places = ub.latent("x", dist.Flat(), shape=2), np.array([[6, -2], [0.05, 5]])
+        parts = [normal(x, place, 0.3) for place in (*places, *-places)]
+        ub.factor("f", m.logsumexp(m.stack(parts)))
+
+    assert_moments(abs(ub.infer(build(model), seed=1).posterior["x"][..., 0]) > 3, 0.5)
+
+
+@pytest.mark.parametrize("place", [0, 0.5, 7])
+@pytest.mark.parametrize("is_in_pieces", [False, True])
+def test_a_spike_on_a_slope_or_in_a_piece_has_its_share(place, is_in_pieces):
+    def model():
+        x = ub.latent("x", dist.Flat())
+        parts = normal(x, place, 2e-4), normal(x, 0, 1)
+        is_near = abs(x - place) < 1e-3
+        ub.factor("f", m.where(is_near, *parts) if is_in_pieces else m.logaddexp(*parts))
+
+    assert_moments(abs(ub.infer(build(model), seed=1).posterior["x"] - place) < 1e-3, 0.5)
+
+
 def test_a_prior_and_a_reading_that_conflict_have_a_mode_each():
     def model():
         ub.observe("y", dist.StudentT(7, ub.latent("x", dist.StudentT(7, 0, 1)), 1), 300.0)

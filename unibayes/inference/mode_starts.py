@@ -4,6 +4,7 @@ import contextlib
 import dataclasses
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, field
+from functools import partial
 
 import numpy as np
 
@@ -87,32 +88,19 @@ def find_modes_to_start_in(
     (rng,) = context.generators(1, stream=SEARCH_STREAM)
     known = None if context.starts is None else smooth.space.unconstrain(context.starts)
     scouted = _scouted(whitening, smooth.space, rng, given, context.cores) if whitening else None
-    # A discrete latent would have to change with the signs.
-    folds = not any(latent.is_discrete for latent in model.latents)
-    found = search_modes(
-        smooth.density,
-        smooth.space,
-        rng,
-        given,
-        known=known,
-        scouted=scouted,
-        folds=folds,
-        cores=context.cores,
+    search = partial(
+        search_modes, smooth.density, smooth.space, rng, given, known=known, scouted=scouted
     )
+    # A discrete latent would have to change with the signs.
+    found = search(folds=not any(x.is_discrete for x in model.latents), cores=context.cores)
+    if found.signs and len(found.weighty) > 1 and any(map(found.signs.split, found.weighty)):
+        found = search(cores=context.cores)
     if (found.has_one_basin and not found.signs) or not (modes := _worth_a_start(found, given)):
         return None
+    chosen = Modes(smooth, modes[:_MOST_MODES], list(_doubts(found, modes)), found.signs)
     if checkpoint is not None:
-        columns = zip(*(dataclasses.astuple(mode) for mode in modes[:_MOST_MODES]), strict=True)
-        checkpoint.plan |= dict(zip(_KEYS, map(np.array, columns), strict=False))
-        checkpoint.plan |= (
-            {"modes/flips": found.signs.flips, "modes/pivots": found.signs.pivots}
-            if found.signs
-            else {}
-        )
-    problems = list(_doubts(found, modes))
-    if checkpoint is not None and problems:
-        checkpoint.plan["modes/problems"] = np.array([problem[:3] for problem in problems])
-    return Modes(smooth, modes[:_MOST_MODES], problems, found.signs)
+        checkpoint.plan |= _stored(chosen)
+    return chosen
 
 
 @per_model
@@ -153,7 +141,9 @@ def _worth_a_start(found: Landscape, held: Collection[str]) -> list[Mode]:
     if not found.summits or (found.modes and not found.is_outweighed):
         return found.weighty
     top = found.summits[0]
-    if found.signs or not (mirrors := Signs.of(found.density, found.space, top.loc[None], held)):
+    if found.signs or not (
+        mirrors := Signs.of(found.density, found.space, top.loc[None], (), held)
+    ):
         return [top] if found.modes or found.signs else []
     signs = np.where(mirrors.flips[0], -1, 1)
     root = top.root if top.root.ndim == 1 else signs[:, None] * top.root
@@ -172,6 +162,16 @@ def _doubts(found: Landscape, modes: list[Mode]) -> Iterator[Problem]:
             "cover them all",
             "Use method='smc', or rule out modes that mirror others with bounds or `ordered=True`",
         )
+
+
+def _stored(found: Modes) -> dict[str, np.ndarray]:
+    columns = zip(*map(dataclasses.astuple, found.modes), strict=True)
+    stored = dict(zip(_KEYS, map(np.array, columns), strict=False))
+    if found.signs:
+        stored |= {"modes/flips": found.signs.flips, "modes/pivots": found.signs.pivots}
+    if found.problems:
+        stored["modes/problems"] = np.array([problem[:3] for problem in found.problems])
+    return stored
 
 
 def _recalled(model: Model, stored: Mapping[str, np.ndarray]) -> Modes | None:

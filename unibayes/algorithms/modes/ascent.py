@@ -8,6 +8,8 @@ _FIRST_CHECK, _BETWEEN_CHECKS = 30, 10
 _ALONG_A_LINE = np.array([0.03, 0.1, 0.25, 0.5, 0.75, 0.9])
 _HALFWAY = np.array([0.5])
 _VALLEY = 0.5  # A fall in log density that a sampler crosses with ease.
+TOWER = 5.0
+"""In log density. A sampler finds its own way onto a narrow peak that is lower."""
 
 
 @np.errstate(all="ignore")
@@ -44,8 +46,7 @@ def merge(density: LogDensity, ends: Ends, finds: list[int]) -> tuple[Ends, list
     left, tops, totals = np.argsort(-ends.log_density), [], []
     while len(left):
         top, others = left[0], left[1:]
-        is_joined = _joins(density, ends, top, others, _HALFWAY)
-        is_joined[is_joined] = _joins(density, ends, top, others[is_joined])
+        is_joined = _joins(density, ends, top, others)
         tops.append(top)
         totals.append(finds[top] + sum(finds[i] for i in others[is_joined]))
         left = others[~is_joined]
@@ -53,16 +54,19 @@ def merge(density: LogDensity, ends: Ends, finds: list[int]) -> tuple[Ends, list
 
 
 @np.errstate(all="ignore")
-def _joins(
-    density: LogDensity,
-    ends: Ends,
-    top: int,
-    others: np.ndarray,
-    shares: np.ndarray = _ALONG_A_LINE,
-) -> np.ndarray:
-    if not len(others):
-        return np.zeros(0, dtype=bool)
-    lines = ends.x[others] + shares[:, None, None] * (ends.x[top] - ends.x[others])
-    along = values_and_grads(density, lines.reshape(-1, lines.shape[-1]))[0]
-    profile = np.vstack([ends.log_density[others], along.reshape(len(lines), -1)])
-    return (np.maximum.accumulate(profile) - profile < _VALLEY).all(0)
+def _joins(density: LogDensity, ends: Ends, top: int, others: np.ndarray) -> np.ndarray:
+    """Whether each line to the top has no valley, and does not end in a spike on a slope."""
+    x, own, gaps = ends.x[others], ends.log_density[others], ends.x[top] - ends.x[others]
+    rises = ends.log_density[top] - own
+
+    def profile(rows: np.ndarray, shares: np.ndarray) -> np.ndarray:
+        points = (x[rows] + shares[:, None, None] * gaps[rows]).reshape(-1, x.shape[1])
+        along = values_and_grads(density, points)[0] if len(points) else np.zeros(0)
+        return np.vstack([own[rows], along.reshape(len(shares), -1)]) - own[rows]
+
+    is_joined = profile(np.arange(len(x)), _HALFWAY)[-1] > -_VALLEY
+    is_beside = (rises < _VALLEY) & ((gaps**2 / ends.variances[top]).sum(1) < 1)
+    along = profile(rows := np.flatnonzero(is_joined & ~is_beside), _ALONG_A_LINE)
+    is_spike = rises[rows] - along[-1] > np.maximum(along[-1], TOWER)
+    is_joined[rows] = (np.maximum.accumulate(along) - along < _VALLEY).all(0) & ~is_spike
+    return is_joined

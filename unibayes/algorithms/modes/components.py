@@ -2,16 +2,16 @@
 
 import numpy as np
 
-from unibayes.algorithms.modes.ascent import ascend
+from unibayes.algorithms.modes.ascent import TOWER, ascend
 from unibayes.algorithms.modes.forks import Forks
-from unibayes.algorithms.modes.mass import MOST_COORDINATES, Mode, weigh
-from unibayes.algorithms.modes.rough_mass import weigh_roughly
+from unibayes.algorithms.modes.mass import Mode
+from unibayes.algorithms.modes.rough_mass import weigh_any
 from unibayes.engine import ONE_BLAS_THREAD
 from unibayes.engine.compiler import Ends, LogDensity, values_and_grads
 
 _MOST_STARTS = 128
 _ROUNDS, _TOLERANCE = 100, 1e-3
-_TOWER = 5.0  # In log density. A sampler crosses onto a lower one by itself.
+_NUDGE = 1e-3  # Off the middle of a symmetric component, where it has no slope.
 _DRAWS, _ALONE = 9, 0.1
 
 
@@ -24,6 +24,7 @@ def component_tops(
     turns = np.arange(min(len(homes) * len(pinnings), _MOST_STARTS))
     rounds, which = np.divmod(turns, len(pinnings))
     starts = homes[(rounds + which) % len(homes)]
+    starts += _NUDGE * rng.standard_normal(starts.shape)
     return _pinned_ends(forks, density, starts, pinnings[which]).x
 
 
@@ -38,13 +39,16 @@ def shoulders(density: LogDensity, forks: Forks, top: np.ndarray, finds: int) ->
     ends = _pinned_ends(forks, density, np.tile(top, (len(pinnings), 1)), pinnings)
     rises = values_and_grads(density, ends.x)[0] - ends.log_density
     z, found = np.random.default_rng(0).standard_normal((_DRAWS, len(top))), list[Mode]()
-    weigher = weigh if len(top) <= MOST_COORDINATES else weigh_roughly
-    for i in np.flatnonzero((rises > _TOWER) & (rises < np.inf)):
+    for i in np.flatnonzero((rises > TOWER) & (rises < np.inf)):
         pinned = forks.pinned(density, pinnings[i])
         with ONE_BLAS_THREAD:
-            mode = weigher(pinned, ends.x[i], ends.variances[i])
+            mode = weigh_any(pinned, ends.x[i], ends.variances[i])
         whole, own = (values_and_grads(x, mode.at(z))[0] for x in (density, pinned))
-        if mode.is_firm and np.median(whole - own) < _ALONE and not any(map(mode.is_at, found)):
+        if (
+            mode.is_firm
+            and np.median(abs(whole - own)) < _ALONE
+            and not any(map(mode.is_at, found))
+        ):
             mode.finds = finds
             found.append(mode)
     return found

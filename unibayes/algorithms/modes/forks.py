@@ -2,7 +2,7 @@
 
 A mixture, a `logaddexp`, a sum over a discrete latent and the log of a sum of exponentials are all
 forks: terms that follow whichever of their branches is highest. With a fork pinned to one branch,
-an ascent feels that branch from any distance, however narrow it is.
+an ascent feels that branch from any distance, however narrow it is. A user's `where` is a fork too.
 """
 
 import contextlib
@@ -12,7 +12,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from unibayes import graph
+from unibayes import dist, graph
 from unibayes import math as m
 from unibayes.cache import per_model
 from unibayes.density import Unconstrained
@@ -20,6 +20,7 @@ from unibayes.density.terms import add_up
 from unibayes.engine.compiler import LogDensity, native_compiler
 from unibayes.errors import UnsupportedError
 from unibayes.graph import Expr
+from unibayes.language import Model
 
 _FREE = -1.0
 _FEW_ROWS = 32  # With more rows than this and than unknowns, no one row makes a mode.
@@ -113,8 +114,9 @@ class Forks:
 def forks_of(space: Unconstrained) -> Forks | None:
     """None for most models, which then compile nothing more."""
     terms, forks = [], dict[Expr, _Fork]()
+    has_pieces = _has_pieces(space.model)
     for term in [] if space.fixed else _parts(space.log_prior + space.log_likelihood):
-        found = list(_forks(term, max(_FEW_ROWS, space.size)))
+        found = list(_forks(term, max(_FEW_ROWS, space.size), has_pieces))
         # The fork that ends a forward algorithm is only over the last state.
         if found and all(node.op != "scan" for node in graph.topological([term])):
             terms.append(term)
@@ -126,6 +128,21 @@ def forks_of(space: Unconstrained) -> Forks | None:
     return None
 
 
+def _has_pieces(model: Model) -> bool:
+    """Whether a user may have written a density in pieces. The families' own make no modes."""
+    laws = [x.prior for x in model.latents] + [x.distribution for x in model.observed]
+    written = graph.topological([x.value for x in model.factors if x.joins is None])
+    return any(isinstance(x, dist.Custom) for x in laws) or any(map(_is_in_pieces, written))
+
+
+def _is_in_pieces(node: Expr) -> bool:
+    """A `where` that only rules something out, or whose pieces are both level, leads nowhere."""
+    if node.op != "where" or node.args[0].is_known:
+        return False
+    known = [x for x in map(graph.numbers_of, node.args[1:]) if x is not None]
+    return len(known) < 2 and all(np.isfinite(x).all() for x in known)
+
+
 def _parts(total: Expr) -> Iterator[Expr]:
     pending = [total]
     while pending:
@@ -135,7 +152,7 @@ def _parts(total: Expr) -> Iterator[Expr]:
             yield node
 
 
-def _forks(term: Expr, most_elements: int) -> Iterator[_Fork]:
+def _forks(term: Expr, most_elements: int, has_pieces: bool) -> Iterator[_Fork]:
     """Those that add to a term. One that is taken away, as a softmax's total is, makes no mode."""
     pending: list[tuple[Expr, int, tuple]] = [(term, 1, ())]
     seen = set()
@@ -144,7 +161,8 @@ def _forks(term: Expr, most_elements: int) -> Iterator[_Fork]:
         if node.is_known or (node, sign) in seen:
             continue
         seen.add((node, sign))
-        if not (branches := _branches(node, sign)):
+        is_piece = has_pieces and node.size <= most_elements and _is_in_pieces(node)
+        if not (branches := list(node.args[1:]) if is_piece else _branches(node, sign)):
             pending += [(x, sign * factor, within) for x, factor in _linear_operands(node)]
         elif 0 < node.size <= most_elements:
             if len(branches) == 1:  # They lie along its last axis.

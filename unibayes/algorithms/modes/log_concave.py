@@ -24,6 +24,11 @@ def is_log_concave(model: Model) -> bool:
     """True only if every term is a concave function of affine ones. False proves nothing."""
     if model.factors or any(x.is_discrete for x in model.latents):
         return False
+    # The chance of a range of categories is a sum of exponentials.
+    if any(
+        x.upper is not None and type(x.distribution) is dist.Categorical for x in model.observed
+    ):
+        return False
     arguments: list[Expr] = []
     for law in [x.prior for x in model.latents] + [x.distribution for x in model.observed]:
         unknown = {key: x for key, x in law.parameters.items() if _is_unknown(x)}

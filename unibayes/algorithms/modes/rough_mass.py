@@ -10,12 +10,18 @@ from collections.abc import Callable
 
 import numpy as np
 
-from unibayes.algorithms.modes.mass import GAIN_ALLOWED, Mode
+from unibayes.algorithms.modes.mass import GAIN_ALLOWED, MOST_COORDINATES, Mode, weigh
 from unibayes.engine.compiler import LogDensity, values_and_grads
 
 _VECTORS, _SCALINGS, _STEPS = 8, 4, 20
+_SHORTFALL = 0.1
 _PROBE = 0.1  # In standard deviations.
 _CURVATURES = (1e-4, 1e4)  # The most that is believed at once.
+
+
+def weigh_any(density: LogDensity, x: np.ndarray, variances: np.ndarray) -> Mode:
+    """As closely as the number of coordinates allows."""
+    return (weigh if len(x) <= MOST_COORDINATES else weigh_roughly)(density, x, variances)
 
 
 @np.errstate(all="ignore")
@@ -38,9 +44,11 @@ def weigh_roughly(density: LogDensity, x: np.ndarray, variances: np.ndarray) -> 
     believed = np.maximum(np.abs(curvatures), _CURVATURES[0])
     log_volumes = np.log(widths).sum() - np.vecdot(weights, np.log(believed))[:-1] / 2
     gain = (weights[-1] / believed[-1]).sum() / 2  # Of Newton's step.
-    is_firm = gain < GAIN_ALLOWED and (weights[:-1] * (curvatures[:-1] <= 0)).sum(1).mean() < 0.1
+    # An ascent in so many coordinates may stop short, which matters little beside a draw's depth.
+    allowed = max(GAIN_ALLOWED, _SHORTFALL * size / 2)
+    is_firm = gain < allowed and (weights[:-1] * (curvatures[:-1] <= 0)).sum(1).mean() < 0.1
     log_mass = value + size / 2 * math.log(2 * math.pi) + log_volumes.mean()
-    error = log_volumes.std(ddof=1) / math.sqrt(_VECTORS)
+    error = math.hypot(log_volumes.std(ddof=1) / math.sqrt(_VECTORS), np.fmin(gain, allowed))
     return Mode(x, widths, float(value), float(log_mass), bool(is_firm), error=float(error))
 
 

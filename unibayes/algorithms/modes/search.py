@@ -9,7 +9,7 @@ probably been missed (Good 1953). Where the density has components, each leads a
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import Any
 
@@ -18,7 +18,7 @@ import numpy as np
 from unibayes.algorithms.modes.ascent import ascend, ascend_to_basins, merge
 from unibayes.algorithms.modes.components import component_tops, shoulders
 from unibayes.algorithms.modes.forks import forks_of
-from unibayes.algorithms.modes.mass import MOST_COORDINATES, Mode, weigh
+from unibayes.algorithms.modes.mass import GAIN_ALLOWED, MOST_COORDINATES, Mode, weigh
 from unibayes.algorithms.modes.relabelled import is_relabelling, may_have_labels
 from unibayes.algorithms.modes.rough_mass import weigh_roughly
 from unibayes.algorithms.modes.signs import NO_SIGNS, Signs
@@ -36,9 +36,10 @@ _THOROUGH_STARTS = (64, 128)
 _CANDIDATES_PER_START, _THOROUGH_CANDIDATES = 8, 128
 _KNOWN_STARTS = 2
 _MANY_MODES = 4
+_SAME_FIT = 1.0  # In log likelihood.
 _SCOUTS = 12
 _ROUNDS, _TOLERANCE = 100, 0.01
-_MORE_ROUNDS, _FINE_TOLERANCE = 200, 1e-5
+_MORE_ROUNDS, _FINE_TOLERANCE, _MOST_SPELLS = 200, 1e-5, 10
 _FINDS_TO_CONFIRM = 3
 _LEAST_SHARE = 1e-3
 _FAR_HEAVIER = 10.0  # In log mass.
@@ -80,6 +81,11 @@ class Landscape:
                     twin.finds += mode.finds
                 elif math.isfinite(mode.log_mass):
                     found.append(mode)
+        if self.signs:  # A fold leaves half of a mode that is its own image.
+            halvings = [self.signs.kept_in_place(x).sum() * math.log(2) for x in found]
+            found = [
+                replace(x, log_mass=x.log_mass - y) for x, y in zip(found, halvings, strict=True)
+            ]
         return sorted(found, key=lambda mode: -mode.log_mass)
 
     @property
@@ -111,7 +117,7 @@ class Landscape:
         """Whether two modes matter, or there are many. Then another that matters is likely."""
         if self.has_one_basin or self.is_outweighed:
             return False
-        return len(self.weighty) > 1 or len(self.modes) >= _MANY_MODES
+        return len(self.weighty) > 1 or (len(self.modes) >= _MANY_MODES and not self._is_one_fit())
 
     @property
     def is_complete(self) -> bool:
@@ -120,17 +126,29 @@ class Landscape:
             return True
         return all(x.finds >= _FINDS_TO_CONFIRM for x in self.weighty)
 
+    def _is_one_fit(self) -> bool:
+        """Whether most starts led to the heaviest mode, and only the prior tells the rest from it.
+
+        So it is when priors set apart the labels of a mixture or of a hidden chain.
+        """
+        space, (heaviest, *_) = self.space, self.modes
+        if space.fixed or 2 * heaviest.finds <= self.finds.sum():
+            return False
+        priors = space.in_coordinates([x.log_prior for x in space.blocks])
+        log_priors = np.sum(space.evaluate(priors, np.array([x.loc for x in self.modes])), 0)
+        return bool(np.ptp(log_priors - [x.log_density for x in self.modes]) < _SAME_FIT)
+
     def _weighed(self, i: int, found: list[Mode]) -> Mode | None:
         """None for a basin that is not worth the time."""
         (x, _, variances, is_moving), size = (column[i] for column in self.basins), self.space.size
-        if size <= MOST_COORDINATES and i < max(_WEIGHING_WORK / size**2, 2):
+        if size > MOST_COORDINATES:
+            return weigh_roughly(self.density, x, variances)
+        if i < max(_WEIGHING_WORK / size**2, 2):
             is_cheap = _MOST_WEIGHED * size**2 < _WEIGHING_WORK
             return weigh(self.density, x, variances, is_patient=is_cheap or not is_moving)
         if is_moving and i >= 2:
             return None
         rough = weigh_roughly(self.density, x, variances)
-        if size > MOST_COORDINATES:
-            return rough
         matters = all(_may_matter(rough, mode) for mode in found if mode.is_firm)
         return weigh(self.density, x, rough.widths**2) if matters else None
 
@@ -189,9 +207,10 @@ def search_modes(
             tops = component_tops(density, forks, homes, rng)
             ends, finds = _added(density, ends, finds, climb(tops))
         if len(finds) > 1:  # Some may only have stopped short, in a valley that curves.
-            ends = climb(ends.x, rounds=_MORE_ROUNDS, tolerance=_FINE_TOLERANCE)
-            checks = np.vstack([ends.x[:_MOST_WEIGHED], starts[: _STARTS[0]]])
-            mirrors = signs or Signs.of(density, space, checks, held)
+            ends, finds = _settled(density, ends, finds, cores)
+            mirrors = signs or Signs.of(
+                density, space, ends.x[:_MOST_WEIGHED], [starts[: _STARTS[0]]], held
+            )
             if folds:
                 ends, signs = ends._replace(x=mirrors.folded(ends.x)), mirrors
             elif mirrors:
@@ -215,6 +234,22 @@ def scout(
     """Where a few ascents from the prior end, to start a search in other coordinates."""
     points = spread_points(space, _CANDIDATES_PER_START * _SCOUTS, rng, init)
     return ascend(density, _starts(density, points, _SCOUTS), _ROUNDS, _TOLERANCE, cores).x
+
+
+def _settled(
+    density: LogDensity, ends: Ends, finds: list[int], cores: int
+) -> tuple[Ends, list[int]]:
+    """Ascents go on for longer where no Newton's method will finish them."""
+    for _ in range(_MOST_SPELLS if ends.x.shape[1] > MOST_COORDINATES else 1):
+        before, ends = ends, ascend(density, ends.x, _MORE_ROUNDS, _FINE_TOLERANCE, cores)
+        is_rising = (ends.log_density > before.log_density + GAIN_ALLOWED) & ends.is_moving
+        if not is_rising.any():
+            break
+        ends, finds = merge(density, ends, finds)
+        if len(finds) == 1:
+            break
+    order = np.argsort(-ends.log_density)
+    return ends.rows(order), [finds[i] for i in order]
 
 
 def _both(a: Ends, b: Ends) -> Ends:

@@ -5,11 +5,12 @@ flips, so every point has one image in which all the pivots are positive.
 """
 
 import itertools
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
+from unibayes.algorithms.modes.mass import Mode
 from unibayes.density import Unconstrained
 from unibayes.engine.compiler import LogDensity, values_and_grads
 
@@ -17,8 +18,9 @@ _MOST_LATENTS = 12  # Among which pairs are tried.
 _LONGEST_AXIS = 64
 _MOST_CANDIDATES, _AT_ONCE = 1000, 100
 _SAME_LOG_DENSITY = 1e-6
-_SCALES = np.logspace(-3, 0.5, 128)
+_SCALES = np.logspace(-3, 0.5, 128)[:, None]
 _VALLEY = 1.0  # A sampler crosses a shallower one by itself.
+_CLEAR = 3.0  # In standard deviations.
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,24 +34,40 @@ class Signs:
 
     @classmethod
     def of(
-        cls, density: LogDensity, space: Unconstrained, rows: np.ndarray, held: Collection[str] = ()
+        cls,
+        density: LogDensity,
+        space: Unconstrained,
+        tops: np.ndarray,
+        others: Sequence[np.ndarray] = (),
+        held: Collection[str] = (),
     ) -> "Signs":
-        """The changes that carry the first row across a valley, and hold near it and at all."""
-        top = rows[0] + 0.01 * np.cos(np.arange(space.size))  # Off any point that is its own image.
+        """The changes that carry some top across a valley, and hold near each and at `others`."""
+        tops = tops + 0.01 * np.cos(np.arange(space.size))  # Off any point that is its own image.
         noise = np.random.default_rng(0).standard_normal((len(_SCALES), space.size))
-        rows = np.vstack([rows, top * (1 + _SCALES[:, None] * noise)])
-        found = np.zeros((0, space.size), dtype=bool)
+        rows = np.vstack([tops, *others, np.resize(tops, noise.shape) * (1 + _SCALES * noise)])
+        heights, top, found = values_and_grads(density, tops)[0], tops[0], []
         candidates = itertools.islice(_candidates(space, held), _MOST_CANDIDATES)
         while len(some := np.array(list(itertools.islice(candidates, _AT_ONCE)))):
-            own, *images = values_and_grads(density, np.vstack([top, np.where(some, -top, top)]))[0]
-            for flip in some[_are_equal(np.array(images), own) & np.isfinite(own)]:
-                halfway = values_and_grads(density, np.where(flip, 0, top)[None])[0]
-                if halfway[0] < own - _VALLEY and _holds(flip, density, rows):
-                    found = np.vstack([found, flip])
-        return cls(*_reduced(found, np.abs(top)))
+            images = values_and_grads(density, np.where(some, -top, top))[0]
+            for flip in some[_are_equal(images, heights[0]) & np.isfinite(images)]:
+                halfway = values_and_grads(density, np.where(flip, 0, tops))[0]
+                if (halfway < heights - _VALLEY).any() and _holds(flip, density, rows):
+                    found.append(flip)
+        sizes = 0.1 ** np.arange(len(tops)) @ np.abs(tops)  # The first top counts the most.
+        return cls(*_reduced(np.array(found, bool).reshape(-1, space.size), sizes))
 
     def hold_at(self, density: LogDensity, rows: np.ndarray) -> bool:
         return all(_holds(flip, density, rows) for flip in self.flips)
+
+    def kept_in_place(self, mode: Mode) -> np.ndarray:
+        """Whether the mode is its own image, under each change."""
+        moves = mode.standardized(np.where(self.flips, -mode.loc, mode.loc))
+        return np.linalg.norm(moves, axis=1) < 1
+
+    def split(self, mode: Mode) -> bool:
+        """Whether folding would carry a part of the mode off to another place."""
+        is_cut = mode.loc[self.pivots] < _CLEAR * mode.widths[self.pivots]
+        return bool(is_cut.any() and (is_cut & ~self.kept_in_place(mode)).any())
 
     def folded(self, x: np.ndarray) -> np.ndarray:
         """The images of points in which the pivots are positive."""

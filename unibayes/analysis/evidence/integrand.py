@@ -46,7 +46,8 @@ class Integrand:
     def fold_signs(self) -> None:
         """Fold the mirror images that the draws visit, unless that would unfold the labels."""
         rows = self.rows[:: 1 + len(self.rows) // _DRAWS_CHECKED]
-        signs = Signs.of(self.density, self.space, rows[np.argsort(-self.density.value(rows))])
+        rows = rows[np.argsort(-self.density.value(rows))]
+        signs = Signs.of(self.density, self.space, rows[:: _DRAWS_CHECKED // 4], [rows])
         pivots = self.rows[:, signs.pivots]
         if not self.symmetry.is_folded and (pivots.min(0) * pivots.max(0) < 0).all():
             self.signs, self.chains = signs, signs.folded(self.chains)

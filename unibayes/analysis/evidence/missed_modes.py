@@ -14,8 +14,8 @@ import numpy as np
 from scipy import special
 
 from unibayes.algorithms.modes.ascent import ascend
-from unibayes.algorithms.modes.mass import MOST_COORDINATES, Mode, weigh
-from unibayes.algorithms.modes.rough_mass import weigh_roughly
+from unibayes.algorithms.modes.mass import Mode
+from unibayes.algorithms.modes.rough_mass import weigh_any
 from unibayes.algorithms.modes.search import Landscape, search_modes
 from unibayes.algorithms.weighting.spikes import spiked
 from unibayes.analysis.evidence.estimate import Estimate
@@ -80,7 +80,7 @@ def _gaps(
     if not (spikes := modes_at_landmarks(f)) and is_plain and f.space.size > _FEW:
         return np.zeros(0), np.zeros(0), []
 
-    home = _weigh(f, own.x[0], own.variances[0])
+    home = weigh_any(f.density, own.x[0], own.variances[0])
     found, modes = [], list[Mode]()
     for mode in (_folded(f, mode) for mode in [home, *landscape.modes, *spikes] if mode.is_firm):
         if any(x.is_at(mode) for x in modes):
@@ -100,13 +100,9 @@ def _gaps(
     return np.array(shares), np.array(gaps), list(others)
 
 
-def _weigh(f: Integrand, x: np.ndarray, variances: np.ndarray) -> Mode:
-    return (weigh if len(x) <= MOST_COORDINATES else weigh_roughly)(f.density, x, variances)
-
-
 def _folded(f: Integrand, mode: Mode) -> Mode:
     loc = f.folded(mode.loc)
-    return mode if np.allclose(loc, mode.loc) else _weigh(f, loc, mode.widths**2)
+    return mode if np.allclose(loc, mode.loc) else weigh_any(f.density, loc, mode.widths**2)
 
 
 def _ball(
