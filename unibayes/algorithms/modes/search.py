@@ -43,6 +43,7 @@ _MORE_ROUNDS, _FINE_TOLERANCE, _MOST_SPELLS = 200, 1e-5, 10
 _FINDS_TO_CONFIRM = 3
 _LEAST_SHARE = 1e-3
 _FAR_HEAVIER = 10.0  # In log mass.
+_FAR_BELOW = 50.0  # In log density.
 _SAME_PLACE = 1.0  # In standard deviations.
 _MOST_WEIGHED, _MOST_FOUND = 24, 3  # The basins that most starts led to are among them.
 # Weighing takes a gradient for each coordinate. So many basins are weighed as this allows, and at
@@ -140,13 +141,16 @@ class Landscape:
 
     def _weighed(self, i: int, found: list[Mode]) -> Mode | None:
         """None for a basin that is not worth the time."""
-        (x, _, variances, is_moving), size = (column[i] for column in self.basins), self.space.size
+        (x, height, variances, is_moving), size = (
+            (column[i] for column in self.basins),
+            self.space.size,
+        )
         if size > MOST_COORDINATES:
             return weigh_roughly(self.density, x, variances)
         if i < max(_WEIGHING_WORK / size**2, 2):
             is_cheap = _MOST_WEIGHED * size**2 < _WEIGHING_WORK
             return weigh(self.density, x, variances, is_patient=is_cheap or not is_moving)
-        if is_moving and i >= 2:
+        if is_moving and i >= 2 and height < self.basins.log_density[0] - _FAR_BELOW:
             return None
         rough = weigh_roughly(self.density, x, variances)
         matters = all(_may_matter(rough, mode) for mode in found if mode.is_firm)
@@ -207,10 +211,9 @@ def search_modes(
             tops = component_tops(density, forks, homes, rng)
             ends, finds = _added(density, ends, finds, climb(tops))
         if len(finds) > 1:  # Some may only have stopped short, in a valley that curves.
-            ends, finds = _settled(density, ends, finds, cores)
-            mirrors = signs or Signs.of(
-                density, space, ends.x[:_MOST_WEIGHED], [starts[: _STARTS[0]]], held
-            )
+            ends = _settled(density, ends, cores)
+            tops = ends.x[np.argsort(-ends.log_density)[:_MOST_WEIGHED]]
+            mirrors = signs or Signs.of(density, space, tops, [starts[: _STARTS[0]]], held)
             if folds:
                 ends, signs = ends._replace(x=mirrors.folded(ends.x)), mirrors
             elif mirrors:
@@ -236,20 +239,15 @@ def scout(
     return ascend(density, _starts(density, points, _SCOUTS), _ROUNDS, _TOLERANCE, cores).x
 
 
-def _settled(
-    density: LogDensity, ends: Ends, finds: list[int], cores: int
-) -> tuple[Ends, list[int]]:
-    """Ascents go on for longer where no Newton's method will finish them."""
-    for _ in range(_MOST_SPELLS if ends.x.shape[1] > MOST_COORDINATES else 1):
+def _settled(density: LogDensity, ends: Ends, cores: int) -> Ends:
+    """Go on while the highest rises fast, or while any rises that no Newton's step will finish."""
+    for _ in range(_MOST_SPELLS):
         before, ends = ends, ascend(density, ends.x, _MORE_ROUNDS, _FINE_TOLERANCE, cores)
-        is_rising = (ends.log_density > before.log_density + GAIN_ALLOWED) & ends.is_moving
-        if not is_rising.any():
+        gains = np.where(ends.is_moving, ends.log_density - before.log_density, 0)
+        is_short = ends.x.shape[1] > MOST_COORDINATES and gains.max() > GAIN_ALLOWED
+        if not is_short and gains[ends.log_density.argmax()] < _FAR_HEAVIER:
             break
-        ends, finds = merge(density, ends, finds)
-        if len(finds) == 1:
-            break
-    order = np.argsort(-ends.log_density)
-    return ends.rows(order), [finds[i] for i in order]
+    return ends
 
 
 def _both(a: Ends, b: Ends) -> Ends:
