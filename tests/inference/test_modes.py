@@ -138,6 +138,17 @@ def test_mirror_images_that_a_hole_makes_unequal_get_their_own_shares():
     assert_moments(ub.infer(build(model), seed=1).posterior["x"] > 0, kept / (1 + kept))
 
 
+def test_lp_follows_a_scale_to_its_reciprocal():
+    def model():
+        ub.observe("y", dist.Normal(m.log(ub.latent("s", dist.LogNormal(0, 2))) ** 2, 0.3), 4.0)
+
+    fit = ub.infer(build(model), seed=1)
+    s = fit.posterior["s"].values
+    assert_moments(s > 1, 0.5)
+    exact = stats.lognorm.logpdf(s, 2) + stats.norm.logpdf(4, np.log(s) ** 2, 0.3)
+    np.testing.assert_allclose(fit.sample_stats["lp"], exact, atol=1e-9)
+
+
 def normal(x, loc, scale):
     return dist.Normal(loc, scale).log_prob(x).sum()
 
@@ -145,10 +156,13 @@ def normal(x, loc, scale):
 @pytest.mark.parametrize("scale", [0.1, 0.4])
 def test_thousands_of_slight_images_count_together_against_a_mode_in_their_middle(scale):
     def model():
-        x = ub.latent("x", dist.Flat(), shape=12)
+        x = ub.latent("x", dist.Normal(0, 300), shape=12)
         ub.factor("f", m.logaddexp(normal(x, 0, 0.4), normal(abs(x), 3, scale) - 12 * np.log(2)))
 
-    assert_moments(abs(ub.infer(build(model), seed=1).posterior["x"]).mean("x_dim_0") > 1.5, 0.5)
+    fit = ub.infer(built := build(model), seed=1)
+    assert_moments(abs(fit.posterior["x"]).mean("x_dim_0") > 1.5, 0.5)
+    found, exact = ub.evidence(built, fit, seed=1), np.log(2) + 12 * stats.norm.logpdf(0, 0, 300)
+    assert found.log_evidence == pytest.approx(exact, abs=4 * found.se)
 
 
 def test_a_mode_that_a_fold_would_cut_in_two_keeps_its_share():

@@ -55,13 +55,19 @@ def _with_signs_by_chance(found: Modes, draws: Draws, context: Context) -> Draws
         cause = "the posterior has modes that are nearly mirror images, and the draws may miss some"
         problem = Problem(space.labels[signs.pivots[0]], cause, "Use method='smc'")
         return dataclasses.replace(draws, problems=[*draws.problems, problem])
+    images, stats = signs.scattered(x, rng), dict(draws.stats)
     values = {
         name: np.where(np.isfinite(value), value, draws.values[name])
-        for name, value in space.constrain(signs.scattered(x, rng)).items()
+        for name, value in space.constrain(images).items()
     }
+    if "lp" in stats:  # It lacks the Jacobian, which may be unlike at a scale and its reciprocal.
+        before, after = (space.evaluate([space.log_jacobian], at)[0] for at in (x, images))
+        stats["lp"] = stats["lp"] + np.nan_to_num(before - after, posinf=0, neginf=0)
     names = ", ".join(map(repr, dict.fromkeys(np.array(space.labels)[signs.flips.any(0)].tolist())))
     note = f"signs of {names} are not identified: the draws cover {2 ** len(signs)} mirror images"
-    return dataclasses.replace(draws, values={**draws.values, **values}, notes=[*draws.notes, note])
+    return dataclasses.replace(
+        draws, values={**draws.values, **values}, stats=stats, notes=[*draws.notes, note]
+    )
 
 
 def _joined(found: Modes, draws: Draws, chains: int, context: Context) -> Draws:

@@ -82,11 +82,7 @@ class Landscape:
                     twin.finds += mode.finds
                 elif math.isfinite(mode.log_mass):
                     found.append(mode)
-        if self.signs:  # A fold leaves half of a mode that is its own image.
-            halvings = [self.signs.kept_in_place(x).sum() * math.log(2) for x in found]
-            found = [
-                replace(x, log_mass=x.log_mass - y) for x, y in zip(found, halvings, strict=True)
-            ]
+        found = [replace(x, log_mass=x.log_mass + self.signs.log_share(x)) for x in found]
         return sorted(found, key=lambda mode: -mode.log_mass)
 
     @property

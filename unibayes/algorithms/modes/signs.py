@@ -5,6 +5,7 @@ flips, so every point has one image in which all the pivots are positive.
 """
 
 import itertools
+import math
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 
@@ -59,15 +60,14 @@ class Signs:
     def hold_at(self, density: LogDensity, rows: np.ndarray) -> bool:
         return all(_holds(flip, density, rows) for flip in self.flips)
 
-    def kept_in_place(self, mode: Mode) -> np.ndarray:
-        """Whether the mode is its own image, under each change."""
-        moves = mode.standardized(np.where(self.flips, -mode.loc, mode.loc))
-        return np.linalg.norm(moves, axis=1) < 1
+    def log_share(self, mode: Mode) -> float:
+        """Of a mode's mass, what a fold leaves: half, for each change that keeps it in place."""
+        return -math.log(2) * self._keep_in_place(mode).sum() if len(self) else 0.0
 
     def split(self, mode: Mode) -> bool:
         """Whether folding would carry a part of the mode off to another place."""
         is_cut = mode.loc[self.pivots] < _CLEAR * mode.widths[self.pivots]
-        return bool(is_cut.any() and (is_cut & ~self.kept_in_place(mode)).any())
+        return bool(is_cut.any() and (is_cut & ~self._keep_in_place(mode)).any())
 
     def folded(self, x: np.ndarray) -> np.ndarray:
         """The images of points in which the pivots are positive."""
@@ -79,6 +79,10 @@ class Signs:
     def scattered(self, x: np.ndarray, rng: np.random.Generator) -> np.ndarray:
         """An image of each point, picked by chance."""
         return self._changed(x, rng.random((*x.shape[:-1], len(self))) < 0.5)
+
+    def _keep_in_place(self, mode: Mode) -> np.ndarray:
+        moves = mode.standardized(np.where(self.flips, -mode.loc, mode.loc))
+        return np.linalg.norm(moves, axis=1) < 1
 
     def _changed(self, x: np.ndarray, is_made: np.ndarray) -> np.ndarray:
         return np.where(is_made @ self.flips.astype(float) % 2, -x, x) if len(self) else x

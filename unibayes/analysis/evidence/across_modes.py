@@ -32,13 +32,14 @@ _MOST_PARETO_K = 0.5  # Above it the weights have no variance, so their error me
 _HARMLESS = math.log(20)  # A greatest weight, over the mean, that no tail could lie behind.
 _LEAST_ESS = 800
 _LEAST_LOG_SHARE = -15.0
+_MOST_SIGNS = 4  # With more, a search cannot list a mode's images.
 _WITHIN = 3.0  # In standard deviations.
 
 
 @np.errstate(all="ignore")
 def across_modes(f: Integrand, rng: np.random.Generator) -> Estimate | None:
-    """None if there is no mode to start from, or if the weights fail."""
-    if f.space.size > MOST_COORDINATES:
+    """None if there is no mode to start from, or too many, or if the weights fail."""
+    if f.space.size > MOST_COORDINATES or len(f.mirrors()) > _MOST_SIGNS:
         return None
     with ONE_BLAS_THREAD:
         landscape = survey(f, rng)

@@ -43,11 +43,15 @@ class Integrand:
         rows = self.rows
         return np.linalg.norm((rows - np.median(rows, 0)) / rows.std(0), axis=1)
 
-    def fold_signs(self) -> None:
-        """Fold the mirror images that the draws visit, unless that would unfold the labels."""
+    def mirrors(self) -> Signs:
+        """The changes of sign that part the draws, or would."""
         rows = self.rows[:: 1 + len(self.rows) // _DRAWS_CHECKED]
         rows = rows[np.argsort(-self.density.value(rows))]
-        signs = Signs.of(self.density, self.space, rows[:: _DRAWS_CHECKED // 4], [rows])
+        return Signs.of(self.density, self.space, rows[:: _DRAWS_CHECKED // 4], [rows])
+
+    def fold_signs(self) -> None:
+        """Fold the mirror images that the draws visit, unless that would unfold the labels."""
+        signs = self.mirrors()
         pivots = self.rows[:, signs.pivots]
         if not self.symmetry.is_folded and (pivots.min(0) * pivots.max(0) < 0).all():
             self.signs, self.chains = signs, signs.folded(self.chains)

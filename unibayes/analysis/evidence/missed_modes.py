@@ -86,7 +86,9 @@ def _gaps(
         if any(x.is_at(mode) for x in modes):
             continue
         if (np.maximum(lower - mode.loc, mode.loc - upper) > mode.widths).any():
-            total = home.log_mass if home.is_firm else estimate.log_evidence
+            total = home.log_mass + f.signs.log_share(home)
+            if not home.is_firm:
+                total = estimate.log_evidence - len(f.signs) * math.log(2)
             doubt = _ERRORS_ALLOWED_FOR * math.hypot(mode.error, home.error)
             share, seen = math.exp(min(mode.log_mass + doubt - total, 700)), 0.0
         else:
@@ -112,8 +114,9 @@ def _ball(
     size = len(mode.loc)
     z = rng.standard_normal((_POINTS_IN_A_BALL, size))
     squares, reach = np.vecdot(z, z), special.chdtri(size, 0.01)
-    log_ratios = f.log_density(mode.at(z)) - mode.log_density + squares / 2
+    log_ratios = f.log_density(f.signs.folded(mode.at(z))) - mode.log_density + squares / 2
     log_mass = mode.log_density + size / 2 * math.log(2 * math.pi) + mode.log_volume
     log_mass += special.logsumexp(log_ratios[squares < reach]) - math.log(len(z))
+    log_mass += f.signs.log_share(mode)
     seen = (mode.standardized(f.rows) ** 2).sum(1) < reach
     return math.exp(min(log_mass - log_evidence, 700)), float(seen.mean())
