@@ -34,8 +34,9 @@ def with_white_noise(model: Model, draws: Draws, context: Context) -> Draws:
     lead = next(iter(draws.values.values())).shape[:2]
     ends = np.cumsum([x.value.size for x in missing])
     noise = np.empty((*lead, ends[-1]))
-    for rng, chain in zip(context.generators(lead[0], stream=_STREAM), noise, strict=True):
-        rng.standard_normal(out=chain)
+    rngs = context.generators(lead[0], stream=_STREAM)
+    on_threads = dataclasses.replace(context, executor=None)
+    on_threads.map(lambda i: rngs[i].standard_normal(out=noise[i]), range(lead[0]))
     parts = zip(missing, np.split(noise, ends[:-1], -1), strict=True)
     values = {**draws.values, **{x.name: part.reshape(lead + x.shape) for x, part in parts}}
     stats = dict(draws.stats)
