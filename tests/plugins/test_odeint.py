@@ -284,3 +284,4 @@ def test_lynx_and_hare_match_the_reference():
     for latent in model.latents:
         means = [reference[f"{latent.name}[{i + 1}]"]["mean"] for i in range(latent.shape[0])]
         assert_moments(fit.posterior[latent.name], means)
+    assert ub.diagnose(fit).table["r_hat"].max() < 1.1  # Chains in two modes have a wide error.

@@ -7,6 +7,7 @@ from unibayes.density.starts import given_starts
 from unibayes.engine import NUTS, Backend, Context, Draws, Gibbs, Metropolis
 from unibayes.inference.collapsing import begin_collapsed, drawn_back
 from unibayes.inference.coordinates import Choice, choose_coordinates
+from unibayes.inference.misleading_inits import NOTE, without_misleading_inits
 from unibayes.inference.mode_shares import in_due_shares
 from unibayes.inference.mode_starts import find_modes_to_start_in
 from unibayes.inference.one_labelling import in_one_labelling
@@ -22,6 +23,12 @@ ChainRequest = NUTS | Metropolis | Gibbs
 
 
 def run_chains(backend: Backend, model: Model, request: ChainRequest, context: Context) -> Draws:
+    safe, context = without_misleading_inits(model, context)
+    draws = _run_chains(backend, safe, request, context)
+    return draws if safe is model else dataclasses.replace(draws, notes=[*draws.notes, NOTE])
+
+
+def _run_chains(backend: Backend, model: Model, request: ChainRequest, context: Context) -> Draws:
     smaller = without_learnt_shapes(model) if isinstance(request, NUTS) else Rewrite(model, model)
     smaller, context = begin_collapsed(smaller, context)
     model = smaller.model

@@ -83,7 +83,7 @@ def find_modes_to_start_in(
         x.name in given for x in model.latents if x.is_discrete
     ):
         return None
-    if is_log_concave(model) or (smooth := _smooth(model)) is None:
+    if is_log_concave(model) or (smooth := as_smooth(model)) is None:
         return None
     (rng,) = context.generators(1, stream=SEARCH_STREAM)
     known = None if context.starts is None else smooth.space.unconstrain(context.starts)
@@ -104,7 +104,7 @@ def find_modes_to_start_in(
 
 
 @per_model
-def _smooth(model: Model) -> Smooth | None:
+def as_smooth(model: Model) -> Smooth | None:
     with contextlib.suppress(UnsupportedError):
         discrete = [latent for latent in model.latents if latent.is_discrete]
         # An array of indicators has too many modes to list, and Gibbs moves them one at a time.
@@ -128,7 +128,7 @@ def _scouted(
     That pulls each effect to where the pilot went, which puts its other modes out of reach.
     """
     standard = whitening.original
-    if not effects_may_have_modes(standard) or (plain := _smooth(standard)) is None:
+    if not effects_may_have_modes(standard) or (plain := as_smooth(standard)) is None:
         return None
     if not len(ends := scout(plain.density, plain.space, rng, given, cores)):
         return None
@@ -175,7 +175,7 @@ def _stored(found: Modes) -> dict[str, np.ndarray]:
 
 
 def _recalled(model: Model, stored: Mapping[str, np.ndarray]) -> Modes | None:
-    if _KEYS[0] not in stored or (smooth := _smooth(model)) is None:
+    if _KEYS[0] not in stored or (smooth := as_smooth(model)) is None:
         return None
     rows = zip(*(stored[key] for key in _KEYS), strict=True)
     problems = [Problem(*map(str, row)) for row in stored.get("modes/problems", ())]

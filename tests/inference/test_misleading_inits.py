@@ -1,0 +1,40 @@
+import numpy as np
+import pytest
+
+import unibayes as ub
+from support.numerics import assert_moments
+from unibayes import dist
+
+TIMES = np.linspace(0, 10, 60)
+WAVE = np.sin(2 * TIMES) + np.random.default_rng(0).normal(0, 0.2, len(TIMES))
+
+
+@ub.model
+def wave(init=None):
+    frequency = ub.latent("frequency", dist.Uniform(0, 6), init=init)
+    ub.observe("y", dist.Normal(ub.math.sin(frequency * TIMES), 0.2), WAVE)
+
+
+def exact_mean():
+    grid = np.linspace(0, 6, 60_001)
+    squares = ((np.sin(grid[:, None] * TIMES) - WAVE) ** 2).sum(1) / 0.08
+    return np.average(grid, weights=np.exp(squares.min() - squares))
+
+
+@pytest.mark.parametrize(("model", "init"), [(wave(4.5), None), (wave(), {"frequency": 4.5})])
+def test_an_init_beside_a_mode_without_mass_is_set_aside(model, init):
+    fit = ub.infer(model, seed=1, init=init)
+    assert_moments(fit.posterior["frequency"], exact_mean())
+    assert "set aside" in fit.posterior.attrs["notes"]
+
+
+def test_an_init_that_is_above_every_other_mode_is_kept():
+    assert "set aside" not in ub.infer(wave(2.01), seed=1).posterior.attrs["notes"]
+
+
+@pytest.mark.filterwarnings("ignore::unibayes.DiagnosisWarning")
+def test_a_checkpoint_goes_on_without_the_inits(tmp_path):
+    call = {"seed": 1, "tune": 100, "checkpoint": tmp_path / "run"}
+    first, longer = (ub.infer(wave(4.5), draws=n, **call).posterior for n in (20, 40))
+    np.testing.assert_array_equal(longer["frequency"][:, :20], first["frequency"])
+    assert abs(longer["frequency"] - 2).max() < 0.1
