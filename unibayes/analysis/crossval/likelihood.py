@@ -44,12 +44,17 @@ class UnitLikelihood:
         return np.setdiff1d(np.arange(latent.value.size), owned)
 
     def blocks(
-        self, settings: Settings, chosen: np.ndarray, absent: np.ndarray | None = None
+        self,
+        settings: Settings,
+        chosen: np.ndarray,
+        absent: np.ndarray | None = None,
+        floor: float | None = None,
     ) -> Iterator[Block]:
         """The terms of the `chosen` units, so that the whole matrix is never held.
 
         A joint outcome is conditioned on the rows that are not `absent`, by default on all but the
-        unit's own; or, if the units are steps, on the earlier ones.
+        unit's own; or, if the units are steps, on the earlier ones. No other row's term is below
+        the `floor`.
         """
         ready = [own.at(settings) for own in self._owned if (own.members[chosen] != NONE).any()]
         usable = list(filter(None, ready))
@@ -61,7 +66,7 @@ class UnitLikelihood:
                 places = np.full(len(self.units), NONE)
                 places[units] = np.arange(len(units))
                 codes = places[self.units.codes]
-                terms = self._terms(codes, len(units))
+                terms = self._terms(codes, len(units), floor)
                 values = _evaluate(terms, settings) + self._joint(settings, codes, units, absent)
                 is_integrated = np.zeros(len(units), dtype=bool)
                 if owned:
@@ -70,13 +75,13 @@ class UnitLikelihood:
                     values[is_integrated] = marginal[is_integrated]
                 yield Block(units, values, is_integrated, bool(owned))
 
-    def _terms(self, codes: np.ndarray, count: int) -> Expr:
+    def _terms(self, codes: np.ndarray, count: int, floor: float | None) -> Expr:
         """The sum over each unit's rows, but for those of joint outcomes."""
         parts = [graph.constant(np.zeros(count))]
         shares = zip(self.rows.split(codes), self.rows.split(self.units.amounts), strict=True)
         for (source, own), (_, amounts) in shares:
             if not source.is_joint and len(chosen := np.flatnonzero(own != NONE)):
-                terms = source.terms(chosen) * amounts[chosen]
+                terms = floored(source.terms(chosen), floor) * amounts[chosen]
                 is_in_order = np.array_equal(own[chosen], np.arange(count))
                 index = graph.constant(own[chosen])
                 parts.append(terms if is_in_order else graph.scatter(terms, index, count))
@@ -93,6 +98,10 @@ class UnitLikelihood:
                 gone = None if absent is None else absent[at]
                 total = total + conditional_terms(source, settings, codes[at], len(units), gone)
         return total
+
+
+def floored(terms: Expr, floor: float | None) -> Expr:
+    return terms if floor is None else graph.apply("where", terms > floor, terms, floor)
 
 
 def _evaluate(terms: Expr, settings: Settings) -> np.ndarray:

@@ -138,9 +138,9 @@ def _given_the_rest(source: Source) -> Source:
     assert isinstance(source.site, Outcome)
     if (term := left_out_term(source.site)) is None:
         raise UnsupportedError(
-            f"Later steps of {source.site.name!r} would still see a row that is left out. It can "
-            "be integrated out only if the steps give numbers that are linear and normal, or have "
-            "few values and a short memory. Score forecasts with `ahead=1`."
+            f"Later steps of {source.site.name!r} would still see a row that is left out, so "
+            "score forecasts with `ahead=1`. A row can be integrated out only if the steps give "
+            "numbers that are linear and normal, or have few values and a short memory."
         )
     return replace(source, given_the_rest=term)
 

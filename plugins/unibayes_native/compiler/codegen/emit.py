@@ -13,7 +13,7 @@ from unibayes_native.compiler.codegen.nests import copy
 from unibayes_native.compiler.codegen.operations import as_real, compute
 from unibayes_native.compiler.codegen.scalar_scans import ScalarScan
 from unibayes_native.compiler.codegen.stretches import ScanInLanes
-from unibayes_native.compiler.passes.lanes import LoopInLanes, is_in_scalars
+from unibayes_native.compiler.scans import LoopInLanes, is_in_scalars
 from unibayes_native.compiler.schedule import Kernel, is_elementwise, schedule
 
 Records = Sequence[tuple[Expr, View]]

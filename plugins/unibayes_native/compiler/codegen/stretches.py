@@ -20,7 +20,7 @@ from unibayes_native.compiler.codegen.scalar_scans import (
     is_close,
     put,
 )
-from unibayes_native.compiler.passes.lanes import LANES, linear_part
+from unibayes_native.compiler.scans import LANES, linear_part
 
 _TURNS_PER_LEG = 16
 _ULPS_TO_JOIN = 64

@@ -8,24 +8,18 @@ does, takes a quarter of the turns or fewer.
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 import numpy as np
 
 from unibayes import graph
 from unibayes.graph import Expr
+from unibayes_native.compiler.scans import LANES, LoopInLanes, is_in_scalars
 from unibayes_native.compiler.schedule import REDUCTIONS, is_elementwise
 
-LANES = 8
-_FEWEST_STEPS, _MOST_CARRIES, _LARGEST_MATRIX = 128, 16, 4
+_FEWEST_STEPS, _MOST_CARRIES = 128, 16
 _LANE_BY_LANE = frozenset(
     ["power", "sin", "cos", "arctan", "erf", "erfc", "log_ndtr", "gammainc", "gammaincc", "betainc"]
 )
-
-
-@dataclass(frozen=True, eq=False)
-class LoopInLanes(graph.Loop):
-    """Its rows and stacks are in the order of `interleaved`."""
 
 
 def interleaved(length: int) -> np.ndarray:
@@ -33,36 +27,6 @@ def interleaved(length: int) -> np.ndarray:
     turns, left = divmod(length, LANES)
     starts = np.arange(LANES) * turns + (np.arange(LANES) - (LANES - left)).clip(0)
     return np.append(np.arange(turns)[:, None] + starts, starts[LANES - left :] + turns)
-
-
-def is_in_scalars(loop: graph.Loop) -> bool:
-    body = graph.topological([*loop.inputs, *loop.updates, *loop.outputs])
-    return bool(loop.carries) and all(
-        not x.shape and (is_elementwise(x) or not x.args) for x in body
-    )
-
-
-def linear_part(loop: graph.Loop) -> list[Expr] | None:
-    """The updates without their constant terms, if they are linear in a few carries."""
-    if len(loop.carries) > _LARGEST_MATRIX:
-        return None
-    parts, zero = {x: x for x in loop.carries}, graph.constant(0.0)
-    for node in graph.topological(loop.updates, stop=parts):
-        match node.op, [i for i, x in enumerate(node.args) if x in parts]:
-            case _, []:
-                continue
-            case ("add", [i]) | ("subtract", [0 as i]):
-                parts[node] = parts[node.args[i]]
-            case "add" | "subtract" | "negative", _:
-                parts[node] = graph.with_args(node, [parts.get(x, zero) for x in node.args])
-            case ("multiply" | "times", [_]) | ("divide", [0]):
-                parts[node] = graph.with_args(node, [parts.get(x, x) for x in node.args])
-            case "where", [1 | 2, *_]:
-                branches = (parts.get(x, zero) for x in node.args[1:])
-                parts[node] = graph.with_args(node, [node.args[0], *branches])
-            case _:
-                return None
-    return [parts.get(x, zero) for x in loop.updates]
 
 
 def in_lanes(outputs: Sequence[Expr]) -> list[Expr]:
