@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from unibayes import graph
 from unibayes.graph import Expr
-from unibayes_native.compiler.passes.lanes import LoopInLanes, is_in_scalars
+from unibayes_native.compiler.scans import LoopInLanes, is_in_scalars
 
 # Rough nanoseconds for one element in a vector loop.
 _FREE = {"constant", "variable", "broadcast", "reshape", "transpose", "slice", "item"}
