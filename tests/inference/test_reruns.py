@@ -82,7 +82,11 @@ def test_only_a_run_that_length_would_mend_is_lengthened(rho, gap, lengths):
         x = fakes.autoregression(np.random.default_rng(1), rho, (4, request.draws))
         return Draws({"x": x + gap * np.arange(4)[:, None]})
 
-    assert reruns.until_mixed(run, ub.NUTS()).values["x"].shape == (4, 1000)
+    def finish(draws):
+        assert draws.values["x"].shape == (4, 1000)
+        return Draws({"y": draws.values["x"]})
+
+    assert reruns.until_mixed(run, ub.NUTS(), finish).values["y"].shape == (4, 1000)
     assert len(asked) == lengths
 
 

@@ -183,6 +183,13 @@ def test_a_wide_normal_or_an_exponential_tail_is_no_plateau():
         assert not has_plateau(density, y, density(y)[1])
 
 
+def test_many_nearly_normal_coordinates_turn_before_they_come_back_round():
+    law = stats.t(30)
+    fit = ub.infer(build(lambda: ub.latent("x", dist.StudentT(30, 0, 1), shape=100)), seed=1)
+    assert fit.sample_stats["n_steps"].mean() < 4
+    assert_moments((fit.posterior["x"] ** 2).mean("x_dim_0"), law.var())
+
+
 def test_target_accept_is_met():
     model = build(lambda: ub.latent("x", dist.Logistic(0, 1), shape=200))
     for target in (0.7, 0.95):

@@ -54,20 +54,24 @@ def _run_chains(backend: Backend, model: Model, request: ChainRequest, context: 
     def run(request: Any) -> Draws:
         in_each_mode = dataclasses.replace(request, chains=count * request.chains)
         draws = checked(sampled, backend.run(sampled, in_each_mode, context), backend)
-        if found:
-            draws = in_due_shares(found, draws, request.chains, context)
+        return in_due_shares(found, draws, request.chains, context) if found else draws
+
+    def finish(draws: Draws) -> Draws:
         draws = with_white_noise(change.model, draws, context)
         draws = in_one_labelling(model, restored(change, draws, context))
         return drawn_back(smaller, draws, context)
 
     if isinstance(request, Metropolis):
-        draws = run(request)
+        draws = finish(run(request))
     elif isinstance(request, Gibbs):
-        draws = until_mixed(run, request)
+        draws = until_mixed(run, request, finish)
     else:
         is_final = context.checkpoint or getattr(backend, "splits_steps", False)
         nuts = run if is_final else with_shorter_steps_if_needed(run)
-        draws = until_ess(nuts, request) if request.target_ess else until_mixed(nuts, request)
+        if request.target_ess:
+            draws = until_ess(lambda longer: finish(nuts(longer)), request)
+        else:
+            draws = until_mixed(nuts, request, finish)
     notes = [f"{name!r} was sampled in {form} coordinates" for name, form in choice.forms.items()]
     attrs = {"coordinates": choice.forms} if choice.forms else {}
     return dataclasses.replace(draws, notes=[*draws.notes, *notes], attrs={**draws.attrs, **attrs})

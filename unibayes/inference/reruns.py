@@ -58,12 +58,18 @@ def until_ess(run: Run, request: NUTS) -> Draws:
     return draws
 
 
-def until_mixed(run: Run, request: NUTS | Gibbs) -> Draws:
-    """Lengthen a run that mixed too slowly for the diagnosis, and thin it to its first length."""
-    draws, thinning = run(request), 1
+def until_mixed(
+    run: Run, request: NUTS | Gibbs, finish: Callable[[Draws], Draws] = lambda draws: draws
+) -> Draws:
+    """Lengthen a run that mixed too slowly for the diagnosis, and thin it to its first length.
+
+    `finish` turns the draws that are kept into those of the user's model.
+    """
+    draws = run(request)
+    numbers = sum(x.size for x in draws.values.values())
+    draws, thinning = finish(draws), 1
     if not _is_full_length(request):
         return draws
-    numbers = sum(x.size for x in draws.values.values())
     while thinning < _MOST_THINNING and not draws.interrupted:
         judged = Judged(draws.values)
         draws = dataclasses.replace(draws, values=judged)
@@ -75,7 +81,7 @@ def until_mixed(run: Run, request: NUTS | Gibbs) -> Draws:
         longer = run(dataclasses.replace(request, draws=thinning * request.draws))
         if longer.interrupted or _length(longer) != thinning * request.draws:
             break
-        draws = _thinned(longer, thinning)
+        draws = finish(_thinned(longer, thinning))
     return draws
 
 

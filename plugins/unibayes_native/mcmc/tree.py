@@ -26,6 +26,8 @@ STATISTICS = (
     "reached_max_treedepth",
 )
 _DIVERGENCE = 1000.0
+_MANY_COORDINATES = 64
+_THREE_TO_CROSS = 0.75  # Three such steps all but cross a normal.
 
 
 def _turns(w: Workspace, a: int, b: int, step: float, lead: float) -> bool:
@@ -88,6 +90,10 @@ def transition(
     """Move `w.points[0]`, write the statistics, and adapt the step size if it is being tuned."""
     n, is_rotation = len(w.origin), _has_stiffness(metric)
     size = jittered_step(tuning, rng, is_tuning, is_rotation)
+    # Many coordinates turn all together, so one more doubling would only come back round.
+    # The warm-up keeps it, to find the directions that are too wide.
+    is_crowded = n >= _MANY_COORDINATES and not is_tuning
+    looks_ahead = is_rotation and size > (_THREE_TO_CROSS if is_crowded else 0.9 * LONG_STEP)
     may_split = has_settled(tuning, is_tuning)
     start_energy = w.end_energy[0] = w.end_energy[1] = set_out(w, metric, rng)
     weight, accepted, chosen_energy, candidate_energy = 1.0, 0.0, start_energy, start_energy
@@ -96,7 +102,7 @@ def transition(
     while depth < max_depth and not has_ended:
         side = int(rng.random() < 0.5)
         step = size if side else -size
-        lead = step / 2 if is_rotation and size > 0.9 * LONG_STEP else 0.0
+        lead = step / 2 if looks_ahead else 0.0
         row, new_weight, candidate = side, 0.0, 2 if chosen == 1 else 1
         for leaf in range(1 << depth):
             previous, row, before = row, _row(leaf), w.end_energy[side]
