@@ -192,7 +192,7 @@ def test_a_row_of_a_state_space_model(by_hand):
     exact = Exact(y, lambda s: s**2 * (1 + np.minimum.outer(ROWS, ROWS)) + np.eye(20) / 4)
     found = ub.cross_validate(walk(), seed=1)
     assert_near(found, [exact.score(t == ROWS) for t in ROWS])
-    assert by_hand or found.refits < 3
+    assert by_hand or (found.table.method != "integrated").sum() <= 1  # Row 3 is an outlier.
 
 
 def test_a_panel_of_series_with_two_lags():

@@ -16,7 +16,8 @@ from unibayes.passes.marginalize import integrated
 from unibayes.results import Fit
 
 _MOST_STEPS_AT_ONCE = 500
-_MOST_LEVERAGE, _MOST_VARIANCE = 0.6, 1.2  # Of a term whose weights passed on their merits.
+# Of a term whose weights passed on their merits. Past a leverage of 0.5 they have no variance.
+_MOST_LEVERAGE, _MOST_VARIANCE = 0.5, 1.2
 _FEWEST_SUSPECTS = 10
 _NEAR_BOUND = 0.25  # In standard deviations of the bound.
 
