@@ -21,11 +21,20 @@ def exact_mean():
     return np.average(grid, weights=np.exp(squares.min() - squares))
 
 
-@pytest.mark.parametrize(("model", "init"), [(wave(4.5), None), (wave(), {"frequency": 4.5})])
-def test_an_init_beside_a_mode_without_mass_is_set_aside(model, init):
-    fit = ub.infer(model, seed=1, init=init)
+def test_a_rough_guess_beside_a_mode_without_mass_is_set_aside():
+    fit = ub.infer(wave(4.5), seed=1)
     assert_moments(fit.posterior["frequency"], exact_mean())
     assert "set aside" in fit.posterior.attrs["notes"]
+
+
+def test_an_init_in_the_call_or_at_a_mode_is_obeyed_and_reported():
+    with pytest.warns(ub.DiagnosisWarning, match="a mode that holds no mass"):
+        fit = ub.infer(wave(), seed=1, tune=0, draws=200, init={"frequency": 2.8})
+    top = fit.posterior["frequency"].median().item()
+    assert abs(top - 2.8) < 0.1
+    with pytest.warns(ub.DiagnosisWarning, match="a mode that holds no mass"):
+        fit = ub.infer(wave(top), seed=1, tune=0, draws=200)
+    assert abs(fit.posterior["frequency"].median() - top) < 0.02
 
 
 def test_an_init_that_is_above_every_other_mode_is_kept():

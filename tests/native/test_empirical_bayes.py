@@ -213,4 +213,4 @@ def test_the_check_is_not_swayed_by_its_own_noise_where_the_data_fix_the_effects
     model = ub.formula("y ~ 1 + (1 | g) + (1 | h)", "poisson")({"y": y, "g": g, "h": h})
     attrs = ub.infer(model, "empirical_bayes", seed=1).posterior.attrs
     assert attrs["corrections"] == 0
-    assert attrs["laplace_error"] < 0.15
+    assert attrs["laplace_error"] < 0.5  # Its Monte Carlo error is about 0.12.

@@ -1,13 +1,14 @@
 """What surrounds a run of Markov chains, on any back end: coordinates, modes and length."""
 
 import dataclasses
+from functools import partial
 from typing import Any
 
 from unibayes.density.starts import given_starts
 from unibayes.engine import NUTS, Backend, Context, Draws, Gibbs, Metropolis
 from unibayes.inference.collapsing import begin_collapsed, drawn_back
 from unibayes.inference.coordinates import Choice, choose_coordinates
-from unibayes.inference.misleading_inits import NOTE, without_misleading_inits
+from unibayes.inference.misleading_inits import guarding_inits
 from unibayes.inference.mode_shares import in_due_shares
 from unibayes.inference.mode_starts import find_modes_to_start_in
 from unibayes.inference.one_labelling import in_one_labelling
@@ -23,12 +24,10 @@ ChainRequest = NUTS | Metropolis | Gibbs
 
 
 def run_chains(backend: Backend, model: Model, request: ChainRequest, context: Context) -> Draws:
-    safe, context = without_misleading_inits(model, context)
-    draws = _run_chains(backend, safe, request, context)
-    return draws if safe is model else dataclasses.replace(draws, notes=[*draws.notes, NOTE])
+    return guarding_inits(partial(_run_chains, backend, request), model, context)
 
 
-def _run_chains(backend: Backend, model: Model, request: ChainRequest, context: Context) -> Draws:
+def _run_chains(backend: Backend, request: ChainRequest, model: Model, context: Context) -> Draws:
     smaller = without_learnt_shapes(model) if isinstance(request, NUTS) else Rewrite(model, model)
     smaller, context = begin_collapsed(smaller, context)
     model = smaller.model
