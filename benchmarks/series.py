@@ -10,8 +10,8 @@ bulk ESS of any parameter, and times are CPU seconds. Each side is timed twice:
   seed, so it also holds the search for modes and the diagnosis, which no peer makes.
 
 The default, "unibayes numpyro", is us and the fastest peer, and takes about a minute. The other two
-take over ten. A peer that is not installed is skipped. DRAWS in the environment sets the run's
-length, and an empty XDG_CACHE_HOME keeps our machine code of earlier runs out of "first".
+take over ten. A peer that is not installed is skipped. DRAWS and SEED in the environment set the
+run's length and seed, and an empty XDG_CACHE_HOME keeps our earlier machine code out of "first".
 """
 
 import os
@@ -26,7 +26,7 @@ import xarray as xr
 import unibayes as ub
 from unibayes import dist
 
-DRAWS = int(os.environ.get("DRAWS", 1000))
+DRAWS, SEED = int(os.environ.get("DRAWS", 1000)), int(os.environ.get("SEED", 1))
 MEANS = np.array([-2.0, 0.0, 2.0])
 MOVE = np.array([[1.0, 1.0], [0.0, 1.0]])
 
@@ -101,8 +101,8 @@ def by_unibayes(case, y):
         return {name: x.values for name, x in posterior.data_vars.items()}
 
     model, building = timed(lambda: ub.marginalize(ub.model(CASES[case][0])(y), "states"))
-    draws, seconds = timed(fit, model, 1)
-    return (draws, building + seconds), timed(fit, model, 2)
+    draws, seconds = timed(fit, model, SEED)
+    return (draws, building + seconds), timed(fit, model, SEED + 1)
 
 
 def in_jax(case, trend_likelihood, chain_likelihood):
@@ -127,7 +127,7 @@ def in_jax(case, trend_likelihood, chain_likelihood):
         mcmc.run(key)
         return mcmc.get_samples(group_by_chain=True)
 
-    key = jax.random.key(1)
+    key = jax.random.key(SEED)
     compiled, compiling = timed(lambda: jax.jit(run).lower(key).compile())
     draws, seconds = timed(lambda: jax.tree.map(np.asarray, compiled(key)))
     return (draws, compiling + seconds), (draws, seconds)
@@ -202,7 +202,7 @@ def by_pymc_extras(case, y):
             z = pymc_extras.DiscreteMarkovChain("z", P=transition, init_dist=first, shape=len(y))
             pm.Normal("y", means[z], noise, observed=y)
     model = model if case == "trend" else pymc_extras.marginalize(model, ["z"])
-    options = {"chains": 1, "tune": DRAWS, "draws": DRAWS, "seed": 1, "progress_bar": False}
+    options = {"chains": 1, "tune": DRAWS, "draws": DRAWS, "seed": SEED, "progress_bar": False}
     compiled, compiling = timed(nutpie.compile_pymc_model, model)
     fit, seconds = timed(nutpie.sample, compiled, **options)
     draws = {x.name: fit.posterior[x.name].values for x in model.free_RVs}

@@ -14,7 +14,7 @@ from unibayes.engine import Context, Progress
 from unibayes.numerics.convergence import by_element, convergence
 from unibayes_native.mcmc import bends, driver, nuts
 from unibayes_native.mcmc.metric import Metric, fit_metric, principal_axes
-from unibayes_native.mcmc.plateaus import has_plateau
+from unibayes_native.mcmc.plateaus import towards_plateaus
 
 pytestmark = pytest.mark.filterwarnings("ignore::unibayes.DiagnosisWarning")
 
@@ -161,10 +161,10 @@ def test_skewed_coordinates_among_normal_ones_have_no_bias():
 
 
 @pytest.mark.parametrize(("share", "loc", "scale"), [(0.02, 0, 10), (0.05, 8, 3)])
-@pytest.mark.parametrize("ray", [np.eye(9)[0], np.full(9, 1 / 3)])
+@pytest.mark.parametrize("ray", [np.eye(9)[0], np.full(9, 1 / 3), np.eye(40)[0]])
 def test_a_rare_wide_tail_or_a_shoulder_beyond_a_normal_core_is_found(ray, share, loc, scale):
     def model():
-        x = ub.latent("x", dist.Flat(), shape=9)
+        x = ub.latent("x", dist.Flat(), shape=len(ray))
         law = dist.Mixture([1 - share, share], dist.Normal([0, loc], [1, scale]))
         ub.factor("f", law.log_prob(x @ ray) - ((x**2).sum() - (x @ ray) ** 2) / 2)
 
@@ -180,7 +180,7 @@ def test_a_wide_normal_or_an_exponential_tail_is_no_plateau():
         lambda y: (-(y**2).sum(1) / 20, -y / 10),
         lambda y: (-abs(y).sum(1), -np.sign(y)),
     ):
-        assert not has_plateau(density, y, density(y)[1])
+        assert not towards_plateaus(density, y, density(y)[1]).any()
 
 
 def test_many_nearly_normal_coordinates_turn_before_they_come_back_round():

@@ -17,7 +17,7 @@ from typing import NamedTuple
 import numpy as np
 
 from unibayes_native.mcmc.bends import bend, fit_bends, misfit, slopes, unbend
-from unibayes_native.mcmc.plateaus import has_plateau
+from unibayes_native.mcmc.plateaus import towards_plateaus
 
 Program = Callable[[np.ndarray], np.ndarray]
 """From rows of positions, to rows of the log density and its gradient."""
@@ -76,7 +76,7 @@ def fit_metric(
     """A metric for rows of a draw, its log density and its gradient, in about `budget` nanoseconds.
 
     With none it is diagonal. Any other buys bends, and a dense metric for a few coordinates.
-    Given the `program`, it has no stiffness if a plateau lies beyond the draws.
+    Given the `program`, the coordinates that lead to a plateau beyond the draws have no stiffness.
     """
     count, size = len(points), len(old.scale)
     if count < 3:
@@ -107,8 +107,7 @@ def fit_metric(
     y, force = _stretch(metric, x, -1), _stretch(metric, g)
     if program and stiffness.any():
         density = functools.partial(_density, program, metric, centre[:size])
-        if has_plateau(density, y, force):
-            return metric._replace(stiffness=np.zeros(size))
+        stiffness[towards_plateaus(density, y, force)] = 0
     return _slackened(metric, y, force)
 
 

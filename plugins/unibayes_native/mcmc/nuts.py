@@ -18,7 +18,7 @@ _GROWTH = 2.0
 _WINDOWS = (100, 2000)
 _ELEMENTS_IN_A_WINDOW = 2**24
 _SHARE_FOR_FITTING = 0.015
-_FEW_STEPS = 2.5  # A better metric is unlikely to save these.
+_FEW_STEPS = 3.5  # A better metric is unlikely to save these.
 _FEW_COORDINATES, _MOST_SLOWNESS = 16, 16
 _STEPS = STATISTICS.index("n_steps")
 # Until the metric is any good, deep trees buy little: (share of the warm-up, greatest depth).

@@ -16,21 +16,31 @@ Density = Callable[[np.ndarray], tuple[np.ndarray, np.ndarray]]
 
 _RAYS = 4  # Of each kind.
 _RADII = (6.0, 6.0, 4.0)
+_FEW_COORDINATES, _LEFT_OUT = 16, 0.05
 _WELL_BELOW, _OUT_OF_REACH = 2.0, 11.0  # In log density.
 
 
-def has_plateau(density: Density, y: np.ndarray, force: np.ndarray) -> bool:
-    """`y` has centred draws as rows, and `force` their centred forces."""
+def towards_plateaus(density: Density, y: np.ndarray, force: np.ndarray) -> np.ndarray:
+    """Which coordinates lead to one. `y` has centred draws as rows, and `force` their forces."""
     rays, (centre,) = _likeliest_rays(y, y + force), density(np.zeros_like(y[:1]))[0]
     for radius in _RADII:
         far = radius * rays / np.linalg.norm(rays, axis=1, keepdims=True)
         far = far[np.isfinite(far).all(1)]
         height, pull = density(far)
         tangent = height - np.vecdot(pull, far)
-        if np.any((tangent < centre - _WELL_BELOW) & (height > centre - _OUT_OF_REACH)):
-            return True
+        found = far[(tangent < centre - _WELL_BELOW) & (height > centre - _OUT_OF_REACH)]
+        if len(found):
+            return _main_coordinates(found / radius)
         rays = far + pull  # Towards where the density most exceeds a normal's.
-    return False
+    return np.zeros(y.shape[1], dtype=bool)
+
+
+def _main_coordinates(rays: np.ndarray) -> np.ndarray:
+    """Those that make up most of some unit ray; or all, if they are so few that it costs little."""
+    shares = rays**2
+    rising = np.sort(shares)
+    least = np.where(rising.cumsum(1) > _LEFT_OUT, rising, np.inf).min(1, keepdims=True)
+    return (shares >= least).any(0) | (rays.shape[1] <= _FEW_COORDINATES)
 
 
 def _likeliest_rays(y: np.ndarray, residuals: np.ndarray) -> np.ndarray:

@@ -94,6 +94,8 @@ def transition(
     # The warm-up keeps it, to find the directions that are too wide.
     is_crowded = n >= _MANY_COORDINATES and not is_tuning
     looks_ahead = is_rotation and size > (_THREE_TO_CROSS if is_crowded else 0.9 * LONG_STEP)
+    # One short rotation turns back only by chance, which among few coordinates is often.
+    least_half = 2 if is_rotation and not looks_ahead else 1
     may_split = has_settled(tuning, is_tuning)
     start_energy = w.end_energy[0] = w.end_energy[1] = set_out(w, metric, rng)
     weight, accepted, chosen_energy, candidate_energy = 1.0, 0.0, start_energy, start_energy
@@ -126,7 +128,7 @@ def transition(
             half = 1
             while leaf & half and not has_ended:  # Each subtree that this leaf completes.
                 ends = _row(leaf + 1 - 2 * half), _row(leaf - half), _row(leaf + 1 - half), row
-                has_ended = _halves_turn(w, ends, step, lead, half == 1)
+                has_ended = half >= least_half and _halves_turn(w, ends, step, lead, half == 1)
                 half *= 2
             if has_ended:
                 break
@@ -135,7 +137,8 @@ def transition(
         if rng.random() * weight < new_weight:
             chosen, chosen_energy = candidate, candidate_energy
         weight += new_weight
-        has_ended = _halves_turn(w, (1 - side, side, _row(0), row), step, lead, depth == 0)
+        ends = 1 - side, side, _row(0), row
+        has_ended = 1 << depth >= least_half and _halves_turn(w, ends, step, lead, depth == 0)
         depth += 1
         if not has_ended:
             for rows in (w.y, w.p, w.force):
