@@ -91,6 +91,12 @@ def test_a_fault_is_named(function, kind):
     assert "'a'" in str(ub.diagnose(fit))
 
 
+@pytest.mark.parametrize("seed", range(2, 6))
+def test_a_cliff_is_named_however_far_before_it_the_search_stalls(seed):
+    fit = ub.infer(ub.model(upper_bound)(), "map", restarts=0, seed=seed)
+    assert json.loads(fit.posterior.attrs["faults"]) == ["cliff"]
+
+
 @pytest.mark.parametrize("unit", [1e-6, 1, 1e6])
 def test_a_mode_in_any_units_is_found_and_has_no_fault(unit):
     x = np.linspace(-1, 1, N)

@@ -133,8 +133,8 @@ def _findings_without_a_hessian(
         yield "unbounded", is_runaway
     elif is_rising and is_far.any() and at.scale.max() > _FAR:  # It stalled deep in a funnel.
         yield "unbounded", is_far
-    elif is_rising and at.meets_a_cliff and ascent.log_density > -np.inf:
-        yield "cliff", np.arange(len(slope)) == at.at_a_cliff(slope)
+    elif is_rising and ascent.log_density > -np.inf and (edge := at.at_a_cliff(slope)) is not None:
+        yield "cliff", np.arange(len(slope)) == edge
     elif (is_corner := at.corners()).any():
         yield "corner", is_corner
     elif is_rising:

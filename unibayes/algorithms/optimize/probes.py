@@ -5,6 +5,7 @@ import numpy as np
 from unibayes.algorithms.optimize.surface import Surface
 
 _STEP = 1e-4  # In units of a coordinate's own curvature.
+_STEPS_TO_A_CLIFF = (_STEP, 1e-2, 0.25)
 _ROUNDS, _PROBES = 3, 4
 _LEAST_CURVATURE = 1e-3  # Over a coordinate's extent.
 _LEAST_EIGENVALUE = 1e-7
@@ -35,9 +36,14 @@ class Probes:
         near, far = (self._row_lengths(vectors, step) for step in (_STEP, 100 * _STEP))
         return near > 10 * far + _LEAST_CURVATURE
 
-    def at_a_cliff(self, slope: np.ndarray) -> int:
-        """A coordinate in which a short step uphill leaves the surface, by bisection."""
-        suspects, step = np.arange(len(slope)), _STEP * np.sign(slope) / self.scale
+    def at_a_cliff(self, slope: np.ndarray) -> int | None:
+        """A coordinate in which a short step uphill leaves the surface, if any, by bisection."""
+        # A line search stalls some way before a cliff.
+        steps = (length * np.sign(slope) / self.scale for length in _STEPS_TO_A_CLIFF)
+        step = next((s for s in steps if self.surface.log_density(self.x + s) == -np.inf), None)
+        if step is None:
+            return None
+        suspects = np.arange(len(slope))
         while len(suspects) > 1:
             some, others = np.array_split(suspects, 2)
             x = self.x.copy()
