@@ -2,7 +2,7 @@ import pickle
 
 import numpy as np
 import pytest
-from scipy import stats
+from scipy import special, stats
 
 import unibayes as ub
 from support import evidences
@@ -136,6 +136,17 @@ def test_gradients_make_a_correlated_normal_exact():
         rng,
     )
     assert found.log_evidence == pytest.approx(30 * np.log(2 * np.pi), abs=1e-5)
+
+
+def test_the_error_holds_where_the_posterior_is_nearly_normal():
+    def score(seed):
+        rng = np.random.default_rng(seed)
+        draws = np.log(rng.gamma(20, size=(2, 500, 1)))
+        found = bridge(lambda x: (20 * x - np.exp(x)).sum(1), lambda x: 20 - np.exp(x), draws, rng)
+        return (found.log_evidence - special.gammaln(20)) / found.se
+
+    scores = np.array([score(seed) for seed in range(200)])
+    assert 0.7 < np.sqrt(np.mean(scores**2)) < 1.15
 
 
 def test_a_bridge_with_no_overlap_is_not_reliable():

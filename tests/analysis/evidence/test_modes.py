@@ -162,5 +162,6 @@ def test_a_heavier_mode_is_found_under_a_vague_prior():
         ub.observe("y", dist.StudentT(2, ub.latent("mu", dist.Normal(0, 1e5)), 0.02), y)
 
     terms = stats.t(2, x, 0.02).logpdf(y[:, None]).sum(0) + stats.norm(0, 1e5).logpdf(x)
-    fit = ub.infer(clusters(), seed=1, init={"mu": 0})
+    with pytest.warns(ub.DiagnosisWarning):
+        fit = ub.infer(clusters(), seed=1, init={"mu": 0})
     assert_right(ub.evidence(clusters(), fit, seed=1), special.logsumexp(terms) + np.log(0.002))

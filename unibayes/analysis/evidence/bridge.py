@@ -7,7 +7,8 @@ normal φ. With l1 and l2 its ratios to φ at the whitened second halves and at 
     Z = mean(a) / mean(b),   a = l2 / (s1 l2 + s2 Z),   b = 1 / (s1 l1 + s2 Z),
 
 where s1 and s2 are the two samples' shares of the effective draws. The relative variance of Z is
-Var a / (N mean(a)²) + Var b / (ESS(b) mean(b)²) (Frühwirth-Schnatter 2004).
+Var a / (N mean(a)²) + Var b / (ESS(b) mean(b)²) (Frühwirth-Schnatter 2004). Where the warp is nearly
+exact, that variance lies in tails which the draws seldom reach, so it is also measured there.
 """
 
 import math
@@ -36,6 +37,7 @@ _MOST_ERROR = 0.2
 _LEAST_OVERLAP = 0.1
 _LEAST_ESS = 100
 _ROUNDING = 1e-8
+_WIDE_DRAWS = 500
 
 
 @dataclass(frozen=True, eq=False)
@@ -63,7 +65,8 @@ def bridge(
 
     found = _solve(at_draws, at_normals, _effective_size(at_draws, len(chains)))
     ess_of_b = _effective_size(np.exp(found.log_b - found.log_b.max()), len(chains))
-    se = found.error(ess_of_b)
+    in_tails = _error_in_tails(log_density, warp, found, ess_of_b, rng)
+    se = max(found.error(ess_of_b), in_tails)
     return Estimate(found.log_evidence, se, "bridge", tuple(_faults(found, se, ess_of_b)))
 
 
@@ -115,6 +118,28 @@ def _solve(at_draws: np.ndarray, at_normals: np.ndarray, effective_draws: float)
             return _Bridge(log_z, log_a, log_b, math.isfinite(step))
         log_z += step
     return _Bridge(log_z, log_a, log_b, False)
+
+
+def _error_in_tails(
+    log_density: AtRows,
+    warp: warping.Warp,
+    found: _Bridge,
+    effective_draws: float,
+    rng: np.random.Generator,
+) -> float:
+    """The least error of any bridge, by importance sampling from a wider normal.
+
+    With p the warped posterior, its square is the integral of (p - φ)² / (ESS p + N φ).
+    """
+    size = len(warp.centre)
+    width = math.sqrt(1 + 2 / math.sqrt(size))  # The weights stay even in any dimension.
+    normals = rng.standard_normal((_WIDE_DRAWS, size))
+    log_phi = size * math.log(width) - (width**2 - 1) * np.vecdot(normals, normals) / 2
+    with np.errstate(all="ignore"):
+        log_p = log_phi + _log_ratios(log_density, warp, width * normals) - found.log_evidence
+        # No one draw may stand for more than the whole posterior.
+        p, phi = np.minimum(np.exp(log_p), _WIDE_DRAWS), np.exp(log_phi)
+        return math.sqrt(np.mean((p - phi) ** 2 / (effective_draws * p + found.log_a.size * phi)))
 
 
 def _faults(found: _Bridge, se: float, ess_of_b: float) -> Iterator[str]:
