@@ -341,3 +341,27 @@ def test_a_run_of_translated_families_resumes_and_is_cross_validated(tmp_path):
     np.testing.assert_array_equal(fit.posterior["mean"].values[:, :200], first)
     in_sample = np.log(np.exp(fit.log_likelihood["w"]).mean(("chain", "draw"))).sum()
     assert 0 < in_sample - ub.cross_validate(source(), fit, outcome="w", seed=1).elpd < 1
+
+
+def differences(link, eta, cuts):
+    ends = np.zeros((d.N, 1))
+    return pt.diff(pt.concatenate([ends, link(cuts - eta[:, None]), ends + 1], -1))
+
+
+@pytest.mark.parametrize(
+    ("chances", "family"),
+    [
+        (lambda *given: pm.OrderedProbit.compute_p(*given, 1.0), ub.dist.OrderedProbit),
+        (lambda *given: differences(pm.math.invprobit, *given), ub.dist.OrderedProbit),
+        (lambda *given: differences(lambda z: pm.math.invprobit(1.01 * z), *given), None),
+        (lambda *given: abs(differences(pm.math.invprobit, *given)), None),
+    ],
+)
+def test_an_ordered_probit_is_known_however_it_is_spelt(chances, family):
+    with pm.Model() as model:
+        p = chances(pm.Normal("b") * d.X[:, 0], pm.Normal("cuts", [-1, 1]))
+        pm.Categorical("y", p, observed=d.levels)
+    found = ub.from_pymc(model).observed[0].distribution
+    assert type(found) is (family or ub.dist.Categorical)
+    point = {"b": 0.7, "cuts": np.array([-0.4, 1.3])}
+    assert ub.log_density(model, point) == pytest.approx(model.compile_logp()(point))

@@ -68,7 +68,11 @@ def test_functions_are_accurate_up_to_the_edges(op, width):
     with np.errstate(all="ignore"):
         theirs = np.asarray(graph.ELEMENTWISE[op].compute(top / bottom), dtype=float)
     # The gamma functions cross zero, where only an absolute error means anything.
-    np.testing.assert_allclose(ours, theirs, rtol=2e-15, atol=2e-14 if "gamma" in op else 1e-307)
+    atol = 2e-14 if "gamma" in op else 1e-307
+    # In the normal's upper tail, rounding x² is magnified, in SciPy's result as in ours.
+    rtol = 2e-15 * (2 + top.clip(0, 40) ** 2 / 4 if op == "log_ndtr" else 1)
+    is_close = np.isclose(ours, theirs, rtol=rtol, atol=atol, equal_nan=True)
+    np.testing.assert_array_equal(ours[~is_close], theirs[~is_close])
 
 
 @pytest.mark.parametrize("scale", [1e-300, 1e-20, 1, 1e200])

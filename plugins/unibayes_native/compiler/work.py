@@ -14,8 +14,8 @@ _TYPICAL_STEPS = 100
 _COSTS = {
     **dict.fromkeys(("divide", "sqrt", "take", "scatter", "cumsum"), 0.8),
     **dict.fromkeys(("exp", "decay", "expm1", "log", "log1p", "tanh"), 2.0),
-    **dict.fromkeys(("lgamma", "digamma"), 6.0),
-    **dict.fromkeys(("power", "sin", "cos", "arctan", "erf", "erfc", "log_ndtr"), 20.0),
+    **dict.fromkeys(("lgamma", "digamma", "erf", "erfc", "log_ndtr"), 6.0),
+    **dict.fromkeys(("power", "sin", "cos", "arctan"), 20.0),
     **dict.fromkeys(("zeta", "gammainc", "gammaincc", "betainc"), 200.0),
 }
 

@@ -4,7 +4,7 @@ import operator
 from collections.abc import Callable
 from functools import partial
 
-from unibayes_native.compiler.codegen import special
+from unibayes_native.compiler.codegen import normal_tails, special
 from unibayes_native.compiler.codegen.foreign import libm, scipy_special
 from unibayes_native.compiler.codegen.ir import BOOL, REAL, Value
 
@@ -59,13 +59,13 @@ _ON_REALS: dict[str, Callable[..., Value]] = {
     "tanh": special.tanh,
     "lgamma": special.lgamma,
     "digamma": special.digamma,
+    "erf": normal_tails.erf,
+    "erfc": normal_tails.erfc,
+    "log_ndtr": normal_tails.log_ndtr,
     "zeta": special.zeta,
     "power": partial(libm, "pow"),
     "sin": partial(libm, "sin"),
     "cos": partial(libm, "cos"),
     "arctan": partial(libm, "atan"),
-    **{
-        name: partial(scipy_special, name)
-        for name in ("erf", "erfc", "log_ndtr", "gammainc", "gammaincc", "betainc")
-    },
+    **{name: partial(scipy_special, name) for name in ("gammainc", "gammaincc", "betainc")},
 }

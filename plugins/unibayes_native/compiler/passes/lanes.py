@@ -17,9 +17,7 @@ from unibayes_native.compiler.scans import LANES, LoopInLanes, is_in_scalars
 from unibayes_native.compiler.schedule import REDUCTIONS, is_elementwise
 
 _FEWEST_STEPS, _MOST_CARRIES = 128, 16
-_LANE_BY_LANE = frozenset(
-    ["power", "sin", "cos", "arctan", "erf", "erfc", "log_ndtr", "gammainc", "gammaincc", "betainc"]
-)
+_LANE_BY_LANE = frozenset(["power", "sin", "cos", "arctan", "gammainc", "gammaincc", "betainc"])
 
 
 def interleaved(length: int) -> np.ndarray:
