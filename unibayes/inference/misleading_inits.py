@@ -73,7 +73,7 @@ class _Traps:
         given = np.r_[tuple(found.space.slices[name] for name in given_starts(model, None))]
         gaps = [np.abs((self.starts[0] - x.loc) / x.widths)[given].max() for x in found.modes]
         may_choose = len(found.weighty) > 1 or may_have_labels(model)
-        return min(gaps) > _NEAR and (not may_choose or self._lead_astray(self.starts).all())
+        return bool(min(gaps) > _NEAR and (not may_choose or self._lead_astray(self.starts).all()))
 
     def problems(self, draws: Draws) -> Iterator[Problem]:
         space, heaviest = self.found.space, self.found.modes[0]

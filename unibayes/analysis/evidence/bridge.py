@@ -7,8 +7,8 @@ normal φ. With l1 and l2 its ratios to φ at the whitened second halves and at 
     Z = mean(a) / mean(b),   a = l2 / (s1 l2 + s2 Z),   b = 1 / (s1 l1 + s2 Z),
 
 where s1 and s2 are the two samples' shares of the effective draws. The relative variance of Z is
-Var a / (N mean(a)²) + Var b / (ESS(b) mean(b)²) (Frühwirth-Schnatter 2004). Where the warp is nearly
-exact, that variance lies in tails which the draws seldom reach, so it is also measured there.
+Var a / (N mean(a)²) + Var b / (ESS(b) mean(b)²) (Frühwirth-Schnatter 2004). Where the warp is
+nearly exact, that variance lies in tails which the draws seldom reach, so it is measured there.
 """
 
 import math
