@@ -7,6 +7,7 @@ formula, compiling, standard errors and the diagnosis. The name `groups` needs n
 """
 
 import multiprocessing
+import os
 import resource
 import subprocess
 import sys
@@ -96,6 +97,8 @@ def by_groups():
 
 
 if __name__ == "__main__":
+    # Idle threads of BLAS spin, which would count as work.
+    os.environ["OMP_NUM_THREADS"] = os.environ["OPENBLAS_NUM_THREADS"] = "1"
     chosen = sys.argv[1:] or [*CASES, "groups"]
     if examples := [name for name in chosen if name != "groups"]:
         beside_lme4(examples)
