@@ -47,3 +47,18 @@ def test_a_checkpoint_goes_on_without_the_inits(tmp_path):
     first, longer = (ub.infer(wave(4.5), draws=n, **call).posterior for n in (20, 40))
     np.testing.assert_array_equal(longer["frequency"][:, :20], first["frequency"])
     assert abs(longer["frequency"] - 2).max() < 0.1
+
+
+@pytest.mark.parametrize("seed", [2, 5])
+def test_a_narrow_mode_that_only_the_init_leads_to_is_not_lost(seed):
+    x = np.linspace(0, 1000, 2000)
+    y = 5 * np.exp(-((x - 700) ** 2) / 2) + 2 * np.exp(-((x - 100) ** 2) / 18)
+    y += np.random.default_rng(0).normal(0, 0.3, len(x))
+
+    @ub.model
+    def peak():
+        height = ub.latent("height", dist.HalfNormal(5))
+        centre = ub.latent("centre", dist.Normal(0, 300), init=700.5)
+        ub.observe("y", dist.Normal(height * ub.math.exp(-((x - centre) ** 2) / 2), 0.3), y)
+
+    assert abs(ub.infer(peak(), seed=seed).posterior["centre"] - 700).max() < 0.5

@@ -38,16 +38,19 @@ def guarding_inits(run: Callable[[Model, Context], Draws], model: Model, context
     if sets_aside:
         if checkpoint is not None:
             checkpoint.plan[_KEY] = np.array(True)
-        draws = run(_without_inits(model), context)
-        return dataclasses.replace(draws, notes=[*draws.notes, _NOTE])
-    draws = run(model, context)
+        # Only the inits may have led the search to that mode, and another search could miss it.
+        init = traps.only_mode(model) if traps else None
+        draws = run(_without_inits(model), dataclasses.replace(context, init=init))
+        draws = dataclasses.replace(draws, notes=[*draws.notes, _NOTE])
+    else:
+        draws = run(model, context)
     problems = traps.problems(draws) if traps else ()
     return dataclasses.replace(draws, problems=[*draws.problems, *problems])
 
 
 @dataclass(frozen=True, eq=False)
 class _Traps:
-    """A search that the inits did not steer, which found a mode without mass above them."""
+    """A search from the inits and from elsewhere, which found a mode without mass above them."""
 
     found: Landscape
     starts: np.ndarray
@@ -72,8 +75,15 @@ class _Traps:
         found = self.found
         given = np.r_[tuple(found.space.slices[name] for name in given_starts(model, None))]
         gaps = [np.abs((self.starts[0] - x.loc) / x.widths)[given].max() for x in found.modes]
-        may_choose = len(found.weighty) > 1 or may_have_labels(model)
+        may_choose = self.only_mode(model) is None
         return bool(min(gaps) > _NEAR and (not may_choose or self._lead_astray(self.starts).all()))
+
+    def only_mode(self, model: Model) -> dict[str, np.ndarray] | None:
+        """The latents at the mode that holds the mass, unless there are several to choose from."""
+        if len(self.found.weighty) > 1 or may_have_labels(model):
+            return None
+        values = self.found.space.constrain(self.found.modes[0].loc[None])
+        return {name: x[0] for name, x in values.items()}
 
     def problems(self, draws: Draws) -> Iterator[Problem]:
         space, heaviest = self.found.space, self.found.modes[0]
