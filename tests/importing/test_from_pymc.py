@@ -354,6 +354,8 @@ def differences(link, eta, cuts):
         (lambda *given: pm.OrderedProbit.compute_p(*given, 1.0), ub.dist.OrderedProbit),
         (lambda *given: differences(pm.math.invprobit, *given), ub.dist.OrderedProbit),
         (lambda *given: differences(lambda z: pm.math.invprobit(1.01 * z), *given), None),
+        (lambda *given: differences(lambda z: pm.math.invprobit(z).clip(1e-12, 1), *given), None),
+        (lambda *given: differences(lambda z: pm.math.invprobit(z.clip(-99, 7)), *given), None),
         (lambda *given: abs(differences(pm.math.invprobit, *given)), None),
     ],
 )
@@ -365,3 +367,10 @@ def test_an_ordered_probit_is_known_however_it_is_spelt(chances, family):
     assert type(found) is (family or ub.dist.Categorical)
     point = {"b": 0.7, "cuts": np.array([-0.4, 1.3])}
     assert ub.log_density(model, point) == pytest.approx(model.compile_logp()(point))
+
+
+@pytest.mark.parametrize("family", [pm.OrderedLogistic, pm.OrderedProbit])
+def test_fixed_cutpoints_may_leave_a_category_empty(family):
+    with pm.Model() as model:
+        family("y", pm.Normal("b") * d.X[:, 0], [-1, 0, 0], observed=d.levels + (d.levels == 2))
+    assert ub.log_density(model, {"b": 0.7}) == pytest.approx(model.compile_logp()({"b": 0.7}))

@@ -1,6 +1,7 @@
 """Give a family the parameter that a link function was applied to, which keeps the digits."""
 
 import math
+from collections.abc import Callable
 
 import numpy as np
 from scipy import special
@@ -11,6 +12,7 @@ from unibayes.graph import Expr, Value
 from unibayes.importing.arrays import argument_of, compact, is_number
 
 _TRIALS = 8
+_FAR, _FAR_CHANCE = 35, 1e-250  # Clipping shows only there, and matters to any outlier.
 
 
 def with_link(d: Distribution) -> Distribution:
@@ -57,7 +59,7 @@ def _cumulative_logit(p: Value) -> Distribution | None:
         return None
     if not (is_number(edges.args[0], 0) and is_number(edges.args[2], 1)):
         return None
-    return dist.OrderedLogistic(eta.reshape(eta.shape[:-1]), compact(graph.as_expr(z.args[0]), 1))
+    return _ordered(dist.OrderedLogistic, eta, z.args[0])
 
 
 def _cumulative_probit(p: Value) -> Distribution | None:
@@ -72,9 +74,7 @@ def _cumulative_probit(p: Value) -> Distribution | None:
             for sign in (1, -1):
                 cutpoints, eta = gaps.args[::sign]
                 if (level := compact(eta)).shape[-1:] in ((), (1,)) and _is_probit(p, gaps, sign):
-                    return dist.OrderedProbit(
-                        level.reshape(level.shape[:-1]), compact(cutpoints, 1)
-                    )
+                    return _ordered(dist.OrderedProbit, level, cutpoints)
     return None
 
 
@@ -83,8 +83,22 @@ def _is_probit(p: Expr, gaps: Expr, sign: int) -> bool:
     if any(x.op == "variable" and x is not gaps for x in graph.topological([p], stop={gaps})):
         return False
     z = np.sort(np.random.default_rng(0).normal(0, 3, (_TRIALS, *gaps.shape)))
-    trials = np.concatenate([z, np.linspace(1, -1, z.shape[-1]) + 0 * z[:1]])
+    rising = np.broadcast_to(np.linspace(-1, 1, z.shape[-1]), gaps.shape)
+    trials = np.stack([*z, rising - _FAR, rising + _FAR, -rising])
     (found,) = graph.evaluate_many([p], {gaps: sign * trials}, len(trials))
+    *usual, low, high, disordered = found
     right = np.diff(special.ndtr(z), prepend=0, append=1)
-    refuses_disorder = not (found[-1] >= 0).all()
-    return refuses_disorder and np.allclose(found[:-1], right, rtol=0, atol=1e-9)
+    has_floor = max(low[..., :-1].max(initial=0), high[..., 1:].max(initial=0)) > _FAR_CHANCE
+    refuses_disorder = not (disordered >= 0).all()
+    return np.allclose(usual, right, rtol=0, atol=1e-9) and refuses_disorder and not has_floor
+
+
+def _ordered(
+    family: Callable[[Value, Value], Distribution], eta: Value, cutpoints: Expr
+) -> Distribution | None:
+    """None if fixed cutpoints leave a category empty, which only a plain categorical allows."""
+    cuts = compact(cutpoints, 1)
+    known = graph.numbers_of(cuts)
+    if known is not None and not (np.isfinite(known).all() and (np.diff(known) > 0).all()):
+        return None
+    return family(eta.reshape(eta.shape[:-1]), cuts)
