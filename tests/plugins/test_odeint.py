@@ -61,6 +61,30 @@ def test_small_units_are_solved_as_well_as_any(unit):
     assert slope == pytest.approx(decay[-1], rel=1e-4)
 
 
+@pytest.mark.parametrize("unit", [1e-9, 1e-12])
+def test_a_small_element_that_starts_at_zero_is_solved_as_well_as_any(unit):
+    hours = np.array([0, 1, 2, 5, 10.0])
+    fed = m.odeint(lambda y, t: m.stack([0 * y[0], 3 * (unit * y[0] - y[1])]), [1, 0], hours)
+    np.testing.assert_allclose(fed[:, 1] / unit, -np.expm1(-3 * hours), atol=3e-5)
+    infused = m.odeint(lambda y, t: m.where((t > 2.2) & (t < 3), unit, 0) - y, 0.0, hours)
+    np.testing.assert_allclose(infused[3:] / unit, -np.expm1(-0.8) * np.exp([-2, -7]), atol=3e-5)
+    settled = m.odeint(lambda y, t: unit - y, 0.0, [*hours, 1e6])
+    np.testing.assert_allclose(settled[:-1] / unit, -np.expm1(-hours), atol=1e-4)
+    forced = m.odeint(lambda y, t: unit * m.sin(np.pi * t) ** 2, 0.0, hours)
+    np.testing.assert_allclose(forced / unit, hours / 2, atol=3e-4)
+
+
+def test_rounding_is_not_taken_for_a_small_unit():
+    def timer(y, t):
+        return m.stack([1 + 0 * y[0], m.where(y[0] > 3, 1, 0)])
+
+    def steady(y, t):
+        return m.stack([1e-9 - 1e-9 * y[0], 0.1 * y[0] + 0.2 * y[0] - 0.3])
+
+    assert m.odeint(timer, [np.cos(np.pi / 2), 0], [0, 10])[-1, 1] == pytest.approx(7)
+    assert m.odeint(steady, [1, 0], [0, 10])[-1, 1] == pytest.approx(0, abs=1e-12)
+
+
 def test_second_derivatives_at_many_points():
     rate, rates = graph.variable("rate"), np.array([0.1, 1.0, 3.0])
     last = m.odeint(lambda y, t: -rate * y, 3.0, [0, 2])[-1]

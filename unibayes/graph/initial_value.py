@@ -24,7 +24,10 @@ from unibayes.graph.ode_switches import find_switches, in_order
 from unibayes.graph.traverse import substitute, variables
 
 _FIRST_STEP = 0.2
-_ATOL, _SMALL, _SMALLEST = 1e-10, 1e-4, 1e-24
+_ATOL, _SMALL = 1e-10, 1e-4
+_SMALLEST_GIVEN, _SMALLEST_DRIVEN = 1e-100, 1e-24  # A drive under that is the tail of a pulse.
+_NEGLIGIBLE = 1e-8  # A start so far below its drive stands for 0.
+_GOLDEN = (5**0.5 - 1) / 2
 
 
 def odeint(
@@ -51,7 +54,7 @@ def odeint(
         doses: a pair (times, amounts). Each amount has the shape of y and is added to it at its
             time, so the solution at that very time includes it. Both may depend on latents.
         rtol: the relative tolerance.
-        atol: the absolute tolerance; by default 1e-10, and less where y starts under 1e-4.
+        atol: the absolute tolerance; by default 1e-10, and less where some of y is under 1e-4.
 
     >>> odeint(lambda y, t: -y, 1.0, [0, 1, 2]).round(6)
     array([1.      , 0.367879, 0.135335])
@@ -75,7 +78,8 @@ def odeint(
     def held(during: Expr, now: Expr, time: Expr) -> Expr:
         return substitute([switches.slope], {y: now, t: time, switches.during: during})[0]
 
-    moments = shapes.concatenate([begin[None], *switches.times, at], 0)
+    parts = [begin[None], *switches.times, at]
+    moments = in_order(parts)[0] if switches.times else shapes.concatenate(parts, 0)
     unit = constant(1.0) if atol else _unit(held, y_start, amounts, moments)
     solve = partial(_in_units, unit, rtol=rtol, atol=atol or _ATOL)
     if switches.times or doses is not None or not (at.is_known and begin.is_known):
@@ -93,13 +97,28 @@ def odeint(
 
 
 def _unit(f: Callable[[Expr, Expr, Expr], Expr], y0: Expr, amounts: Expr, times: Expr) -> Expr:
-    """1, or less if y is in small units, by its start and doses, or else by what drives it."""
-    sizes = abs(shapes.concatenate([y0, amounts.ravel()], 0))
-    if (known := known_value(sizes)) is not None and not known.any():
-        _, (slopes,) = scan(lambda _, t: ([], [f(t[0], y0, t[0])]), [], [times], len(times))
-        sizes = apply("where", slopes == slopes, abs(slopes), 0.0).max(0) * (times[-1] - times[0])
-    shares = apply("where", sizes > _SMALLEST, sizes / _SMALL, 1.0)
-    return apply("detach", -shapes.concatenate([-shares, constant([-1.0])], 0).max())
+    """1, or less if some of y is in small units, by its start and doses or by what drives it."""
+    given = abs(shapes.concatenate([y0[None], amounts], 0))
+    known = known_value(given)
+    if known is not None and known.any(0).all() and (known[known > 0] >= _SMALL).all():
+        return constant(1.0)
+    # At odd points, since a slope may vanish at a steady state, at a switch or at whole times.
+    odd = np.arange(1, len(y0) + 1) * _GOLDEN % 1
+    y = (y0 + amounts.sum(0) / max(len(amounts), 1)) * (1 - odd / 2)
+    widths = times[1:] - times[:-1]
+    between = times[:-1] + _GOLDEN * widths
+    _, (slopes,) = scan(lambda _, t: ([], [f(t[0], y, t[0])]), [], [between], len(between))
+    driven = apply("where", slopes == slopes, abs(slopes), 0.0).max(0) * _typical(widths)
+    counts = (given > _NEGLIGIBLE * driven) & (given > _SMALLEST_GIVEN)
+    driven = apply("where", (counts.max(0) == 0) & (driven > _SMALLEST_DRIVEN), driven, _SMALL)
+    sizes = shapes.concatenate([apply("where", counts, given, _SMALL).ravel(), driven], 0)
+    return apply("detach", apply("minimum", -(-sizes).max() / _SMALL, 1.0))
+
+
+def _typical(widths: Expr) -> Expr:
+    """The geometric mean of those that are not 0. One far time must not set the scale."""
+    logs = apply("log", apply("where", widths > 0, widths, 1.0))
+    return apply("exp", logs.sum() / apply("maximum", (widths > 0).sum(), 1.0))
 
 
 def _in_units(
