@@ -189,3 +189,26 @@ def test_rows_that_were_summed_by_hand_put_n_in_doubt():
         ub.factor("y", terms.sum(1), likelihood=True)
 
     assert "`n_obs=`" in ub.bic(summed(), seed=1).notes[0]
+
+
+@pytest.mark.parametrize(
+    ("rows", "weights", "count"), [(1, 3, 18), (1, 0.5, 3), (2, None, 6)], ids=str
+)
+def test_one_joint_draw_counts_its_elements_by_their_weight(rows, weights, count):
+    y = np.stack([np.arange(6.0), np.full(6, np.nan)])[:rows]
+
+    @ub.model
+    def joint():
+        mean = ub.latent("mean", dist.Normal(0, 1)) * np.ones(6)
+        ub.observe("y", dist.MvNormal(mean, cov=np.eye(6) + 1), y, weights=weights)
+
+    assert ub.bic(joint(), seed=1).n_obs == count
+
+
+def test_one_multinomial_trial_is_one_observation():
+    @ub.model
+    def choice():
+        p = ub.math.softmax(ub.latent("slope", dist.Normal(0, 1)) * np.arange(5))
+        ub.observe("y", dist.Multinomial(1, p), [0, 0, 1, 0, 0])
+
+    assert ub.bic(choice(), seed=1).n_obs == 1

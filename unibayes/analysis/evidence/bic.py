@@ -144,15 +144,16 @@ def _count(model: Model) -> int:
     count = count_observations(model.factors)
     for outcome in model.observed:
         term = term_of(outcome)
-        trials = np.broadcast_to(_trials(outcome.distribution), outcome.batch_shape)
-        trials = trials.ravel() if term.rows is None else trials.flat[term.rows]
-        rows = round(np.sum(trials * (1 if term.weights is None else term.weights.ravel())))
-        is_one_draw = rows == 1 == math.prod(outcome.batch_shape)
-        count += int(np.sum(outcome.value == outcome.value)) if is_one_draw else rows
+        trials = _trials(outcome.distribution)
+        each = np.broadcast_to(1 if trials is None else trials, outcome.batch_shape)
+        each = each.ravel() if term.rows is None else each.flat[term.rows]
+        if len(each) == 1 and trials is None and outcome.distribution.event_shape:
+            each = np.ravel(outcome.value == outcome.value)
+        count += round(np.sum(each * (1 if term.weights is None else term.weights.ravel())))
     return count
 
 
-def _trials(law: dist.Distribution) -> np.ndarray:
+def _trials(law: dist.Distribution) -> np.ndarray | None:
     """For each member of the batch. A mixture or a truncation has those of the family inside it."""
     if isinstance(law, _OF_TRIALS):
         known = graph.numbers_of(law.n)
@@ -161,8 +162,9 @@ def _trials(law: dist.Distribution) -> np.ndarray:
         for inner in value if isinstance(value, list | tuple) else [value]:
             if isinstance(inner, dist.Distribution):
                 has_components_axis = isinstance(law, dist.Mixture) and inner is value
-                return _trials(inner).max(-1) if has_components_axis else _trials(inner)
-    return np.array(1)
+                trials = _trials(inner)
+                return trials.max(-1) if has_components_axis and trials is not None else trials
+    return None
 
 
 def _doubts(model: Model, effects: tuple[str, ...]) -> list[str]:
