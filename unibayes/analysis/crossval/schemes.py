@@ -16,9 +16,11 @@ from unibayes.passes.marginalize import integrated
 from unibayes.results import Fit
 
 _MOST_STEPS_AT_ONCE = 500
-# Of a term whose weights passed on their merits. Past a leverage of 0.5 they have no variance.
-_MOST_LEVERAGE, _MOST_VARIANCE = 0.5, 1.2
+# Of a term whose weights passed on their merits. Past a leverage of 0.5 they have no variance, and
+# the luck that hides their tail also makes the leverage seem less.
+_MOST_LEVERAGE, _MOST_VARIANCE = 0.4, 1.2
 _FEWEST_SUSPECTS = 10
+_SUSPECTS_BIAS = 2.0  # In Monte Carlo errors, as measured on normal models.
 _NEAR_BOUND = 0.25  # In standard deviations of the bound.
 
 
@@ -43,6 +45,7 @@ def leave_one_out(refits: Refits, fit: Fit | None) -> Scores:
     rng = np.random.default_rng(refits.context.seed)
     scores.is_sound[hides_mass(likelihood, settings, scores.elpd, rng)] = False
     scores.is_sound[_lucky(scores.is_sound, risk)] = False
+    scores.allow_for_bias(np.where(scores.is_sound & (risk > 1), _SUSPECTS_BIAS * scores.mcse, 0))
 
     poor = np.flatnonzero(~scores.is_sound)
     if len(poor) and refits.has_room(len(poor)):

@@ -19,6 +19,7 @@ from unibayes.numerics.psis import MOST_PARETO_K, smooth_rows
 MOST_ERROR = 0.05
 """Of one term. A larger one is mended by the next dearer method."""
 _BATCHES = 40
+_UNIT_NOISE = math.sqrt(_BATCHES - 1) * (-1.0) ** np.arange(_BATCHES)
 _LEAST_TAIL = math.log(4)  # A tail that never reaches four times the mean cannot sway it.
 
 
@@ -36,8 +37,7 @@ class Scores:
     @classmethod
     def of(cls, elpd: np.ndarray, error: float = 0.0, method: str = "exact") -> Self:
         """Values of a known error. One that is NaN has failed."""
-        count, signs = len(elpd), (-1.0) ** np.arange(_BATCHES)
-        noise = np.tile(error * math.sqrt(_BATCHES - 1) * signs, (count, 1))
+        count, noise = len(elpd), np.tile(error * _UNIT_NOISE, (len(elpd), 1))
         methods = np.full(count, method, dtype=object)
         return cls(elpd.astype(float), np.full(count, np.nan), noise, ~np.isnan(elpd), methods)
 
@@ -51,6 +51,10 @@ class Scores:
 
     def total_error(self, copies: np.ndarray) -> float:
         return float(_error(copies @ self.noise))
+
+    def allow_for_bias(self, sizes: np.ndarray) -> None:
+        """Add errors that all lean one way, and so add up in the total."""
+        self.noise[:] += np.outer(sizes, _UNIT_NOISE)
 
     def __getitem__(self, units: np.ndarray | slice) -> Self:
         return type(self)(*(getattr(self, field.name)[units] for field in fields(self)))
