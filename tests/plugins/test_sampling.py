@@ -30,7 +30,8 @@ def test_results_have_one_layout_and_options_are_honoured(backend):
     options = {"seed": 3, "chains": 2, "tune": 60, "draws": 30, "max_depth": 2}
     fit = ub.infer(model, backend=backend, **options)
     assert layout(fit) == layout(ub.infer(model, **options))
-    assert fit.sample_stats["n_steps"].max() == 3
+    assert fit.sample_stats["n_steps"].median() == 3  # A split step counts its parts.
+    assert fit.sample_stats["tree_depth"].max() == 2
     attrs = fit.posterior.attrs
     assert (attrs["backend"], attrs["method"], attrs["seed"]) == (backend, "nuts", 3)
     assert json.loads(attrs["settings"])["draws"] == 30

@@ -107,7 +107,7 @@ def ordered_logistic():
     pm.OrderedLogistic("y", line(), cuts, observed=d.levels)
 
 
-@example("Categorical Dirichlet")
+@example("OrderedProbit Dirichlet")
 def ordered_probit():
     cuts = pt.cumsum(pm.Dirichlet("gaps", np.ones(3)))[:2] * 3 - 1
     pm.OrderedProbit("y", line(), cuts, observed=d.levels)
