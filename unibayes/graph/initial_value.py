@@ -126,8 +126,9 @@ def _in_units(
 ) -> Expr:
     if (known := known_value(unit)) is not None:
         return ode.odeint(f, y0, times, rtol, atol * float(known), **options)
+    inverse = 1 / unit  # PyTensor 2 can rewrite a known 0 over an unknown without end.
     return unit * ode.odeint(
-        lambda y, t: f(unit * y, t) / unit, y0 / unit, times, rtol, atol, **options
+        lambda y, t: f(unit * y, t) * inverse, y0 * inverse, times, rtol, atol, **options
     )
 
 
